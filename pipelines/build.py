@@ -1,0 +1,179 @@
+"""The commands that write a dataset: `tokenize`, `convert` and `mix`."""
+
+import argparse
+import contextlib
+import time
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import msgspec
+
+from tokenbeam import storage
+from tokenbeam.blend import Blend, make_blend
+from tokenbeam.corpus.corpus import Corpus
+from tokenbeam.dataset import dataset_tokenizer
+from tokenbeam.errors import UsageError
+from tokenbeam.formats import get_format
+from tokenbeam.manifest import Manifest, find_manifest, read_manifest
+from tokenbeam.options import Layout, flag
+from tokenbeam.pipelines import preview, summary, terminal
+from tokenbeam.pipelines.request import corpus_from, options_from
+from tokenbeam.pipelines.venue import Venue
+from tokenbeam.shuffle import output
+from tokenbeam.shuffle.collect import finished_units
+from tokenbeam.shuffle.job import make_job, markers_for, work_folder
+from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.tokenizer.resolve import load_tokenizer
+
+_FOR_FILES = ("text_field", "id_field", "config", "split", "revision", "val_input", "file_type")
+
+
+class Pins(msgspec.Struct):
+    """What a job's first run settled, and its later runs keep."""
+
+    workers: int  # that the units were cut for
+    commits: dict[str, str] = {}
+
+
+class _Run:
+    def __init__(self, args: argparse.Namespace, reads: Sequence[str]) -> None:
+        self._started, self._args, self._venue = time.monotonic(), args, Venue(args)
+        self._venue.check(reads, [place for place in (args.output, args.work_dir) if place])
+        self._pins_uri = f"{work_folder(storage.absolute(args.output), args.work_dir)}/pins.json"
+        self.pins = Pins(self._venue.workers)
+        if not self._pins_uri.startswith("hf://"):
+            with contextlib.suppress(msgspec.DecodeError):
+                self.pins = msgspec.json.decode(storage.read_all(self._pins_uri) or b"", type=Pins)
+
+    def write(self, origin: Corpus | Blend, tokenizer: FrozenTokenizer, layout: Layout) -> None:
+        args = self._args
+        is_text, engine = args.command == "tokenize", getattr(args, "engine", "auto")
+        settings = {"work_dir": args.work_dir, "overwrite": args.overwrite}
+        job = make_job(
+            origin, tokenizer, layout, args.output, **settings, reference_only=engine == "reference"
+        )
+        finished = output.check_output(job)
+        if args.dry_run:
+            return preview.show(origin, tokenizer, job.markers, args.json, is_text, job)
+        if finished:
+            output.tidy(job)
+            return self._report(
+                finished, f"Nothing to do: this dataset is already in {job.output}", origin
+            )
+        self._venue.check_origin(origin)
+        done = finished_units(job)
+        storage.write_all(self._pins_uri, msgspec.json.encode(self.pins))
+        if done and not args.quiet:
+            terminal.tell(f"Resuming: {len(done):,} of {len(origin.units):,} work units are done.")
+
+        def build(pipeline: Any) -> Any:
+            import apache_beam as beam
+
+            from tokenbeam.transforms import ReadDocuments, ReadTokens, Tokenize, WriteTokenShards
+
+            if is_text and isinstance(origin, Corpus):
+                tokens = (
+                    pipeline
+                    | ReadDocuments.resuming(origin, done)
+                    | Tokenize(tokenizer, engine=engine)
+                )
+            else:
+                tokens = pipeline | ReadTokens.resuming(origin, tokenizer, done)
+            write = WriteTokenShards(job.output, **msgspec.structs.asdict(layout), **settings)
+            return tokens | write | "Done" >> beam.Map(bool).with_input_types(Any)
+
+        pending = sum(unit.weight for n, unit in enumerate(origin.units) if n not in done)
+        stages = {
+            "read": ("Tokenizing" if is_text else "Reading", pending),
+            "merge": ("Merging", 0),
+            "write": ("Writing shards", 0),
+        }
+        self._venue.run(build, len(origin.units), origin.weight, stages)
+        seconds = time.monotonic() - self._started
+        return self._report(
+            read_manifest(job.output), f"Wrote {job.output} in {seconds:,.1f} s", origin
+        )
+
+    def _report(self, manifest: Manifest, heading: str, origin: Corpus | Blend) -> None:
+        if self._args.json:
+            terminal.say_json(manifest)
+            if heading.startswith("Nothing"):
+                terminal.tell(heading)
+        else:
+            terminal.say(summary.of_dataset(heading, manifest, origin.sources))
+
+
+def tokenize(args: argparse.Namespace) -> None:
+    layout, run = options_from(args, Layout), _Run(args, [*args.inputs, *args.val_input])
+    corpus = corpus_from(args, run.pins.workers, run.pins.commits)
+    run.write(corpus, load_tokenizer(args.tokenizer), layout)
+
+
+def _inherited_markers(args: argparse.Namespace, manifests: list[Manifest]) -> dict[str, Any]:
+    """The sources' markers, for as much as the options leave open."""
+    found: dict[str, Any] = {}
+    if get_format(args.format or "npy").markers == "auto":
+        found["markers"] = {manifest.markers for manifest in manifests}
+    for field in ("bos_token", "eos_token"):
+        found[field] = {getattr(manifest.options, field) for manifest in manifests}
+    for field, values in found.items():
+        if len(values) > 1 and getattr(args, field) is None:
+            raise UsageError(f"The datasets differ in their markers. Choose with {flag(field)}.")
+    return {field: values.pop() for field, values in found.items()}
+
+
+def _blend(args: argparse.Namespace, folders: list[str], weights: list[Fraction] | None) -> None:
+    run = _Run(args, folders)
+    datasets = {folder: read_manifest(folder) for folder in map(storage.absolute, folders)}
+    if len(datasets) < len(folders):
+        raise UsageError("A dataset is named twice. Name it once, with the sum of its weights.")
+    if len({manifest.tokenizer.sha256 for manifest in datasets.values()}) > 1:
+        each = (
+            f"{f} has {m.tokenizer.name} ({m.tokenizer.sha256[:8]})" for f, m in datasets.items()
+        )
+        raise UsageError(f"Datasets of different tokenizers cannot be mixed: {', '.join(each)}.")
+    layout = options_from(args, Layout, **_inherited_markers(args, list(datasets.values())))
+    tokenizer = dataset_tokenizer(*next(iter(datasets.items())))
+    blend = make_blend(
+        datasets,
+        weights,
+        markers=markers_for(layout, tokenizer).count,
+        seed=layout.seed,
+        budget=layout.max_tokens,
+        max_epochs=getattr(args, "max_epochs", Fraction(1)),
+        workers=run.pins.workers,
+    )
+    run.write(blend, tokenizer, layout)
+
+
+def convert(args: argparse.Namespace) -> None:
+    folder = storage.absolute(args.inputs[0])
+    if args.tokenizer is None:
+        if len(args.inputs) > 1 or folder.startswith("hf://") or not find_manifest(folder):
+            raise UsageError(
+                f"{' '.join(args.inputs)} is not one finished dataset. To blend several, use `mix`. "
+                "For ids that were tokenized elsewhere, give --tokenizer."
+            )
+        if wrong := [field for field in _FOR_FILES if getattr(args, field)]:
+            raise UsageError(f"{flag(wrong[0])} applies to ids from elsewhere, not to a dataset.")
+        return _blend(args, args.inputs, None)
+    if not folder.startswith("hf://") and storage.stat(f"{folder}/index/sources.json"):
+        raise UsageError("A dataset keeps its own tokenizer, so leave out --tokenizer.")
+    # Such ids have whatever markers they were given, so none are added unless asked for.
+    layout, run = (
+        options_from(args, Layout, markers="none"),
+        _Run(args, [*args.inputs, *args.val_input]),
+    )
+    corpus = corpus_from(args, run.pins.workers, run.pins.commits, text_field="input_ids")
+    return run.write(corpus, load_tokenizer(args.tokenizer), layout)
+
+
+def mix(args: argparse.Namespace) -> None:
+    if not args.shuffle:
+        raise UsageError("A mix is one global shuffle, so --no-shuffle cannot apply.")
+    if args.val_fraction:
+        raise UsageError(
+            "--val-fraction would upset the weights. Split the datasets before mixing."
+        )
+    _blend(args, [folder for folder, _ in args.datasets], [weight for _, weight in args.datasets])

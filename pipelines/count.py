@@ -1,0 +1,87 @@
+"""The `count` command."""
+
+import argparse
+from typing import Any
+
+import msgspec
+
+from tokenbeam import storage
+from tokenbeam.counts import Counts, Totals
+from tokenbeam.errors import TokenbeamError
+from tokenbeam.manifest import to_json
+from tokenbeam.options import Layout
+from tokenbeam.pipelines import preview, summary, terminal
+from tokenbeam.pipelines.request import corpus_from, options_from
+from tokenbeam.pipelines.venue import Venue
+from tokenbeam.shuffle.job import markers_for, splits_of
+from tokenbeam.tokenizer.resolve import load_tokenizer
+
+
+class _CountsFile(msgspec.Struct):
+    training_tokens_count: int
+    text_tokens: int
+
+
+def _check_target(uri: str) -> None:
+    """Only earlier counts may be replaced."""
+    file = storage.stat(uri)
+    if file is None and storage.walk(uri, 1):
+        raise TokenbeamError(f"The output {uri} is a folder. Name a file.")
+    try:
+        if file and file.size:
+            msgspec.json.decode(storage.read(uri, 0, min(file.size, 1 << 28)), type=_CountsFile)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise TokenbeamError(
+            f"{uri} exists and holds no counts. Choose another --output."
+        ) from error
+
+
+def _result(counts: Counts, about: dict[str, Any], corpus: Any, uri: str | None) -> dict[str, Any]:
+    corpus.get().check_unchanged()
+    files = {source.name: Totals() for source in corpus.get().sources} | counts.files
+    result = msgspec.structs.replace(counts, files=files).to_dict() | about
+    if uri:
+        storage.write_all(uri, to_json(result))
+    return result
+
+
+def count(args: argparse.Namespace) -> None:
+    layout, venue = options_from(args, Layout), Venue(args)
+    target = storage.absolute(args.output) if args.output else None
+    venue.check([*args.inputs, *args.val_input], [target.rpartition("/")[0]] if target else [])
+    if target:
+        _check_target(target)
+    corpus = corpus_from(args, venue.workers, ignore=[target] if target else [])
+    tokenizer = load_tokenizer(args.tokenizer)
+    markers = markers_for(layout, tokenizer)
+    splits_of(corpus, layout)
+    if args.dry_run:
+        return preview.show(corpus, tokenizer, markers, args.json, is_text=True)
+    venue.check_origin(corpus)
+    about = {
+        "tokenizer": {
+            "name": tokenizer.name,
+            "sha256": tokenizer.sha256,
+            "vocab_size": tokenizer.vocab_size,
+        },
+        "markers": markers.mode,
+        "inputs": msgspec.to_builtins(corpus.inputs),
+        "notes": corpus.notes,
+    }
+
+    def build(pipeline: Any) -> Any:
+        import apache_beam as beam
+
+        from tokenbeam.transforms import CountTokens, ReadDocuments, Tokenize
+        from tokenbeam.transforms.lineage import lineage_of
+
+        tokens = pipeline | ReadDocuments.resuming(corpus) | Tokenize(tokenizer, engine=args.engine)
+        counts = tokens | CountTokens(markers=markers.mode, val_fraction=layout.val_fraction)
+        return counts | "Result" >> beam.Map(_result, about, lineage_of(tokens).origin, target)
+
+    result = venue.run(
+        build, len(corpus.units), corpus.weight, {"read": ("Counting", corpus.weight)}
+    )
+    if args.json:
+        return terminal.say_json(result)
+    return terminal.say(summary.of_counts(result, markers, corpus.sources))

@@ -1,0 +1,69 @@
+"""The `verify` command."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from tokenbeam import storage
+from tokenbeam.errors import TokenbeamError
+from tokenbeam.manifest import read_manifest
+from tokenbeam.pipelines import terminal
+from tokenbeam.pipelines.terminal import plural
+from tokenbeam.pipelines.venue import Venue
+from tokenbeam.recheck import recheck
+from tokenbeam.verify import CHECK_SHARDS, check_folder, check_totals
+
+_RECHECKED = 200  # documents of each split
+
+
+def _lines(problems: list[str], most: int = 30) -> Iterator[str]:
+    yield from problems[:most]
+    if len(problems) > most:
+        yield f"and {len(problems) - most:,} more"
+
+
+def verify(args: argparse.Namespace) -> None:
+    folder, venue = storage.absolute(args.folder), Venue(args)
+    venue.check([folder], [])
+    manifest = read_manifest(folder)
+    check_totals(folder, manifest)
+    shards = [shard for split in manifest.splits.values() for shard in split.stream]
+
+    def build(pipeline: Any) -> Any:
+        from tokenbeam.transforms.passes import RunPass, start
+        from tokenbeam.transforms.runners import prepare
+        from tokenbeam.transforms.shipping import Shipped
+
+        prepare(pipeline)
+        begun = start(pipeline, folder, len(shards))
+        return begun | RunPass(CHECK_SHARDS, Shipped(manifest, pipeline), parallel=True)
+
+    stages = {"verify": ("Verifying", sum(shard.tokens for shard in shards))}
+    problems = venue.run(build, len(shards), 0, stages) + check_folder(folder, manifest)
+    rechecked = 0
+    if args.against_source and not problems:
+        rechecked, problems = recheck(folder, manifest, _RECHECKED)
+    splits = manifest.splits.values()
+    result = {
+        "ok": not problems,
+        "problems": problems,
+        "shards": sum(len(split.shards) for split in splits),
+        "documents": sum(split.documents for split in splits),
+        "tokens": sum(split.tokens for split in splits),
+        "compared_with_source": rechecked,
+    }
+    if args.json:
+        terminal.say_json(result)
+    if problems:
+        raise TokenbeamError(
+            "\n  ".join([f"{folder} has {plural(len(problems), 'problem')}:", *_lines(problems)])
+        )
+    if not args.json:
+        totals = ", ".join(
+            plural(result[f"{noun}s"], noun) for noun in ("shard", "document", "token")
+        )
+        terminal.say(f"{folder} is whole: {totals}.")
+        if rechecked:
+            terminal.say(
+                f"A sample of {plural(rechecked, 'document')} matches the source, tokenized again."
+            )

@@ -1,0 +1,3 @@
+from tokenbeam.pipelines.cli import run
+
+run()

@@ -1,0 +1,1 @@
+"""Text corpora: finding their files, cutting them into units, and reading documents."""

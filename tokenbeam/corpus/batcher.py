@@ -1,0 +1,111 @@
+"""Checks records and gathers the good ones into batches of documents."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tokenbeam.batches import BadRecord, Documents, Trail
+from tokenbeam.corpus.scan import BLOCK, Bad, Records, too_large
+from tokenbeam.hashing import scramble
+from tokenbeam.options import Reading
+
+
+def repaired(text: str) -> str:
+    """The same object, unless it holds a lone surrogate, which becomes U+FFFD."""
+    try:
+        text.isascii() or text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+class Batcher:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self.wanted = reading.max_documents  # still to be read, if there is a limit
+        self._clear()
+
+    def _clear(self) -> None:
+        self._columns: list[list[Any]] = [[] for _ in range(1 + len(self._reading.extra_fields))]
+        self._rows: list[int] = []
+        self._places: list[int] = []
+        self._files: list[tuple[int, int, int]] = []  # number, hash of name, documents
+        self._skipped: Counter[str] = Counter()
+        self._bad: list[BadRecord] = []
+        self._repaired = self.size = 0
+
+    @property
+    def full(self) -> bool:
+        return self.size >= BLOCK // 2 or len(self._bad) > 1000
+
+    def add(
+        self,
+        records: Records,
+        reject: Callable[[int, int, Bad], BadRecord],
+        source: int = 0,
+        salt: int = 0,
+    ) -> None:
+        """`reject` gets a bad record's row and place, and raises or describes it."""
+        texts = records.columns[0]
+        limit = self._reading.max_document_bytes
+        if (
+            records.is_unicode
+            and set(map(type, texts)) == {str}
+            and all(texts)
+            and (self.wanted is None and max(map(len, texts)) * 4 <= limit)
+        ):
+            columns, rows, places = records.columns, records.rows, records.places
+        else:
+            kept = self._sift(records, reject)
+            columns = [[column[i] for i in kept] for column in records.columns]
+            rows, places = [records.rows[i] for i in kept], [records.places[i] for i in kept]
+        for column, values in zip(self._columns, columns):
+            column += values
+        self._rows += rows
+        self._places += places
+        self._files.append((source, salt, len(rows)))
+        self.size += records.size
+
+    def _sift(self, records: Records, reject: Callable[[int, int, Bad], BadRecord]) -> list[int]:
+        texts, limit = records.columns[0], self._reading.max_document_bytes
+        kept: list[int] = []
+        for i, text in enumerate(texts):
+            if len(kept) == self.wanted:
+                break
+            if isinstance(text, str):
+                texts[i] = repaired(text)
+                if len(text) * 4 > limit and len(texts[i].encode()) > limit:
+                    text = too_large(limit)
+                elif text:
+                    self._repaired += texts[i] is not text
+                    kept.append(i)
+                    continue
+            if text is None or (isinstance(text, str) and not text):
+                self._skipped["empty"] += 1
+                continue
+            if not isinstance(text, Bad):
+                kind = "number" if isinstance(text, int | float) else type(text).__name__
+                text = Bad("not_text", f"{self._reading.text_field!r} is a {kind}, not text")
+            self._bad.append(reject(records.rows[i], records.places[i], text))
+            self._skipped[text.reason] += 1
+        if self.wanted is not None:
+            self.wanted -= len(kept)
+        return kept
+
+    def take(self) -> Documents:
+        sources, salts, counts = np.array(self._files, np.uint64).reshape(-1, 3).T
+        counts, places = counts.astype(np.int64), np.array(self._places, np.uint64)
+        trail = Trail(
+            np.repeat(sources, counts),
+            np.array(self._rows, np.int64),
+            places,
+            scramble(places) ^ np.repeat(salts, counts),
+            skipped=self._skipped,
+            repaired=self._repaired,
+            bad=self._bad,
+        )
+        texts, *others = self._columns
+        self._clear()
+        return Documents(texts, dict(zip(self._reading.extra_fields, others)), trail)

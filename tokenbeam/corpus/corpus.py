@@ -1,0 +1,181 @@
+"""A corpus: its files, its units, and the documents of each unit."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from tokenbeam import storage
+from tokenbeam.batches import BadRecord, Documents, Trail
+from tokenbeam.corpus import columnar, delimited, jsonl, plain
+from tokenbeam.corpus.batcher import Batcher
+from tokenbeam.corpus.match import Matcher, Selection
+from tokenbeam.corpus.scan import Bad, Records, Scan
+from tokenbeam.corpus.units import Unit, cut_units, scan_of, type_of, weight_of
+from tokenbeam.errors import TokenbeamError
+from tokenbeam.hashing import fingerprint, hash_text
+from tokenbeam.options import Reading
+from tokenbeam.origin import Origin, in_order
+from tokenbeam.storage import File
+
+_READERS = {
+    "jsonl": jsonl.read_json,
+    "parquet": columnar.read_parquet,
+    "arrow": columnar.read_arrow,
+    "csv": delimited.read_csv,
+    "tsv": delimited.read_tsv,
+    "text": plain.read_text,
+}
+_MOST_RECOUNTED = {True: 4 << 30, False: 256 << 20}  # bytes, by whether the file is local
+
+
+def records_of(scan: Scan) -> Iterator[Records]:
+    return _READERS[type_of(scan.file, scan.reading)[0]](scan)
+
+
+def check_unchanged(file: File) -> None:
+    if not file.uri.startswith("hf://") and storage.stat(file.uri) != file:
+        raise TokenbeamError(
+            f"{file.uri} changed while the job ran. Run it again once it is settled."
+        )
+
+
+def _reject(scan: Scan, row: int, place: int, bad: Bad) -> BadRecord:
+    file, kind = scan.file, type_of(scan.file, scan.reading)[0]
+    has_lines = kind in ("csv", "tsv") or (kind == "jsonl" and scan.lines > 0)
+    offset = place if kind == "jsonl" and has_lines else None
+    if scan.reading.on_bad_record == "skip":
+        return BadRecord(file.uri, row, offset, bad.reason, bad.detail)
+    check_unchanged(file)
+    line: int | None = row
+    if offset and scan.start:  # `row` counts from the start of the range
+        line = None
+        if offset <= _MOST_RECOUNTED[storage.is_local(file.uri)]:
+            blocks = storage.read_blocks(File(file.uri, offset))
+            line = 1 + sum(bytes(block).count(b"\n") for block in blocks)
+    record = BadRecord(file.uri, line, offset, bad.reason, bad.detail)
+    raise record.error("line" if has_lines else "record")
+
+
+class Corpus(Origin, kw_only=True):
+    units: Sequence[Unit] = ()
+
+    def file(self, source: int) -> File:
+        return self.sources[source].file(self.inputs)
+
+    def check_unchanged(self) -> None:
+        files = [source.file(self.inputs) for source in self.sources]
+        storage.overlapped(files[0].uri, check_unchanged, files)
+
+    def scans(self, number: int) -> Iterator[tuple[int, Scan]]:
+        for source in self.units[number].sources:
+            file = self.file(source)
+            yield source, scan_of(file, self.reading, self.units[number])
+            check_unchanged(file)
+
+    def read(self, number: int) -> Iterator[Documents]:
+        """One unit's documents. The last batch says so, and may be empty."""
+        batcher, tracker = Batcher(self.reading), Tracker(self, number)
+
+        def take(ends_run: bool = False, ends_unit: bool = False) -> Documents:
+            batch = batcher.take()
+            tracker.mark(batch.trail, ends_run, ends_unit)
+            return batch
+
+        for source, scan in self.scans(number):
+            salt, reject = hash_text(self.sources[source].name), functools.partial(_reject, scan)
+            for records in records_of(scan):
+                if tracker.jumps_to(scan):
+                    yield take(ends_run=True)
+                batcher.add(records, reject, source, salt)
+                if batcher.wanted == 0:
+                    break
+                if batcher.full:
+                    yield take()
+            tracker.passed(scan)
+            if batcher.wanted == 0:
+                break
+        yield take(ends_unit=True)
+
+    def check_fields(self) -> None:
+        """Fails at once on a field that the first records lack, even if bad records are skipped."""
+        first = next((n for n, source in enumerate(self.sources) if source.size), None)
+        if first is None or type_of(self.file(first), self.reading)[0] == "text":
+            return
+        scan = scan_of(self.file(first), self.reading)
+        scan.peeks = True
+        with contextlib.closing(records_of(scan)) as reader:  # type: ignore[type-var]
+            columns = next(reader, Records([[]], (), (), 0)).columns
+        texts = columns[0]
+        if texts and all(
+            isinstance(text, Bad) and text.reason == "missing_field" for text in texts
+        ):
+            raise TokenbeamError(f"{scan.file.uri}: {texts[0].detail}. Give --text-field.")
+        for field, values in zip(scan.fields[1:], columns[1:]):
+            if any(isinstance(text, str) for text in texts) and all(v is None for v in values):
+                raise TokenbeamError(f"{scan.file.uri}: its first records have no field {field!r}.")
+
+
+class Tracker:
+    """Follows one unit's reading, and notes on each batch where it stands."""
+
+    def __init__(self, corpus: Corpus, number: int) -> None:
+        self._corpus, self._number, self._unit = corpus, number, corpus.units[number]
+        self._scan: Scan | None = None
+        self._run: int | None = None
+        self._batches = self._passed = self._reported = self._lines = 0
+
+    def jumps_to(self, scan: Scan) -> bool:
+        """Whether the scan's latest records lie apart from those before."""
+        before, self._scan, self._run = self._run, scan, scan.stripe.run
+        return before is not None and before != self._run
+
+    def passed(self, scan: Scan) -> None:
+        self._passed += scan.file.size
+        self._scan, self._lines = None, scan.lines
+
+    def mark(self, trail: Trail, ends_run: bool = False, ends_unit: bool = False) -> None:
+        unit, done = self._unit, self._unit.weight
+        if not ends_unit:
+            read = self._passed + (self._scan.position - unit.start if self._scan else 0)
+            file = msgspec.structs.replace(self._corpus.file(unit.sources[0]), size=read)
+            done = min(done, weight_of(file, self._corpus.reading) // unit.stripe[1])
+        trail.unit, trail.number, trail.lines = self._number, self._batches, self._lines
+        trail.split = self._corpus.sources[unit.sources[0]].split
+        trail.ends_run, trail.ends_unit, trail.continues = ends_run, ends_unit, unit.continues
+        trail.progress = max(0, done - self._reported)
+        self._batches, self._reported = self._batches + 1, self._reported + trail.progress
+
+
+def find_corpus(
+    inputs: Sequence[str],
+    val_inputs: Sequence[str] = (),
+    selection: Selection | None = None,
+    reading: Reading | None = None,
+    *,
+    workers: int,
+    unit_bytes: int | None = None,
+    commits: dict[str, str] | None = None,
+    ignore: Sequence[str] = (),
+) -> Corpus:
+    """Matches the inputs and cuts them into units for about this many workers."""
+    reading = reading or Reading()
+    matcher = Matcher(selection or Selection(), reading, {} if commits is None else commits, ignore)
+    matcher.match(inputs, val_inputs)
+    sources = matcher.sources
+    files = [source.file(matcher.inputs) for source in sources]
+    names, splits = [source.name for source in sources], [source.split for source in sources]
+    corpus = Corpus(
+        identity=fingerprint(matcher.inputs, sources),
+        inputs=matcher.inputs,
+        sources=sources,
+        splits=in_order(splits),
+        units=cut_units(files, names, splits, reading, workers, unit_bytes),
+        reading=reading,
+        notes=matcher.notes,
+    )
+    corpus.check_fields()
+    return corpus

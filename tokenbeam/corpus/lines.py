@@ -1,0 +1,46 @@
+"""Cuts a stream of bytes into lines, holding no more than the longest line allowed."""
+
+import io
+from collections.abc import Iterable, Iterator
+
+
+def line_blocks(chunks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | int]:
+    """Lists of whole lines, each line with its end.
+
+    A line that outgrows `limit` comes as numbers instead: 0 at once, and its length at its end.
+    """
+    held: list[bytes] = []
+    size = 0
+    for chunk in chunks:
+        lines = io.BytesIO(chunk).readlines()
+        unfinished = b"" if chunk.endswith(b"\n") else lines.pop()
+        if lines:
+            if size > limit:
+                yield size + len(lines.pop(0))
+            elif held:
+                lines[0] = b"".join((*held, lines[0]))
+            held, size = [], 0
+            if lines:
+                yield lines
+        if unfinished:
+            if size <= limit < size + len(unfinished):
+                yield 0
+            size += len(unfinished)
+            held = [*held, unfinished] if size <= limit else []
+    if size:
+        yield size if size > limit else [b"".join(held)]
+
+
+def after_newline(chunks: Iterator[bytes], most: int) -> tuple[int, bytes]:
+    """Reads through the next line end, or gives up after `most` bytes.
+
+    Returns the count of bytes passed, and those that were read beyond them.
+    """
+    passed = 0
+    for chunk in chunks:
+        if end := chunk.find(b"\n") + 1:
+            return passed + end, chunk[end:]
+        passed += len(chunk)
+        if passed > most:
+            break
+    return passed, b""

@@ -1,0 +1,67 @@
+"""Reads plain text: a document a file, or documents between separators."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Any
+
+from tokenbeam.corpus.scan import NOT_UTF8, Bad, Records, Scan, too_large
+
+
+def _unix_chunks(scan: Scan) -> Iterator[bytes]:
+    """The file without a byte-order mark, and with LF for CRLF."""
+    held, first = b"", True
+    for chunk in scan.chunks():
+        chunk, first = held + (chunk.removeprefix(codecs.BOM_UTF8) if first else chunk), False
+        chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
+        yield chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
+    yield held
+
+
+def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, bytes | None]]:
+    """What lies between separators, with its first line. A piece past the limit comes as None."""
+    limit, overlap = scan.reading.max_document_bytes, len(separator or b" ") - 1
+    held, line, refused = bytearray(), 1, False
+    for chunk in _unix_chunks(scan):
+        searched = max(0, len(held) - overlap)
+        held += chunk
+        if separator and held.find(separator, searched) >= 0:
+            *pieces, rest = bytes(held).split(separator)
+            for piece in pieces:
+                if not refused:
+                    yield line, piece
+                line, refused = line + piece.count(b"\n") + separator.count(b"\n"), False
+            held = bytearray(rest)
+        if refused or len(held) > limit + overlap:
+            if not refused:
+                yield line, None
+            if not separator:
+                return
+            passed = max(0, len(held) - overlap)
+            line, refused = line + held.count(b"\n", 0, passed), True
+            del held[:passed]
+    if not refused:
+        yield line, bytes(held)
+
+
+def _documents(scan: Scan) -> Iterator[tuple[int, int, list[Any]]]:
+    separator = scan.reading.separator
+    for number, (line, piece) in enumerate(
+        _pieces(scan, separator.encode() if separator else None), 1
+    ):
+        text: str | Bad
+        if piece is None:
+            bad = too_large(scan.reading.max_document_bytes)
+            advice = "; if the file holds many documents, give --separator" * (not separator)
+            text = Bad(bad.reason, bad.detail + advice)
+        else:
+            try:
+                text = (piece.strip(b"\n") if separator else piece).decode()
+            except UnicodeDecodeError as error:
+                line += piece.lstrip(b"\n").count(b"\n", 0, error.start)
+                text = Bad(NOT_UTF8.reason, f"at line {line:,}, {NOT_UTF8.detail}")
+        if text or not separator:
+            yield number, len(piece or b""), scan.only(text)
+
+
+def read_text(scan: Scan) -> Iterator[Records]:
+    return scan.batched(_documents(scan))

@@ -1,0 +1,181 @@
+"""One pass over a range of one file: its bytes, and the records that a reader makes of them."""
+
+import bz2
+import lzma
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from isal import igzip_lib
+
+from tokenbeam.errors import TokenbeamError, listed
+from tokenbeam.options import Reading
+from tokenbeam.storage import File, Stream
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+BLOCK = 1 << 18
+
+# Beam's readers, and the file classes of bz2 and lzma, pass over some kinds of damage in silence.
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gz": lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP),
+    "zst": lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}),
+    "bz2": bz2.BZ2Decompressor,
+    "xz": lzma.LZMADecompressor,
+}
+_NOT_TEXT = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the data. Run `git lfs pull`",
+    b"\xff\xfe": "is UTF-16. Save it as UTF-8",
+    b"\xfe\xff": "is UTF-16. Save it as UTF-8",
+    b"\x1f\x8b": "is compressed with gzip. Add .gz to its name",
+    b"\x28\xb5\x2f\xfd": "is compressed with zstd. Add .zst to its name",
+    b"\xfd7zXZ\x00": "is compressed with xz. Add .xz to its name",
+    b"PK\x03\x04": "is a ZIP archive or a spreadsheet. Unpack or export it",
+    b"PAR1\x15": "is a Parquet file. End its name in .parquet",
+}
+
+
+class Bad(msgspec.Struct):
+    """Stands where a record's text should be."""
+
+    reason: str
+    detail: str
+
+
+def missing(field: str, seen: Iterable[object]) -> Bad:
+    return Bad("missing_field", f"there is no field {field!r}, only: {listed(map(repr, seen), 30)}")
+
+
+def too_large(limit: int) -> Bad:
+    return Bad("too_large", f"the record is longer than {limit:,} bytes")
+
+
+NOT_UTF8 = Bad("not_utf8", "the bytes are not UTF-8; if they are Latin-1 or UTF-16, convert them")
+
+
+class Records(msgspec.Struct, gc=False):
+    """Records as columns: the text, then each other field. `size` is about their bytes."""
+
+    columns: list[list[Any]]
+    rows: Sequence[int]
+    places: Sequence[int]
+    size: int
+    is_unicode: bool = True  # known to hold no lone surrogate
+
+
+class Stripe:
+    """A share of a file that cannot be entered in the middle: every `count`-th run of `size` bytes."""
+
+    def __init__(self, number: int = 0, count: int = 1, size: int = 1) -> None:
+        self._number, self._count, self._size, self._seen = number, count, size, 0
+
+    @property
+    def run(self) -> int:
+        return self._seen // self._size if self._count > 1 else 0
+
+    def takes(self, size: int) -> bool:
+        """Whether the next records, of this many bytes, belong to the share."""
+        self._seen += size
+        return self.run % self._count == self._number
+
+
+class Scan:
+    """`lines` counts the lines passed so far, and `position` is how far into the file that is."""
+
+    def __init__(
+        self,
+        file: File,
+        codec: str | None,
+        reading: Reading,
+        start: int = 0,
+        stop: int | None = None,
+        stripe: Stripe | None = None,
+    ) -> None:
+        self.file, self.codec, self.reading = file, codec, reading
+        self.start, self.stop, self.stripe = start, stop, stripe or Stripe()
+        self.fields = (reading.text_field, *reading.extra_fields)
+        self.lines, self.position = 0, start
+        self.peeks = False  # wants only the first records, so nothing is fetched ahead
+
+    def expect(self, stream: Stream, ranges: Iterable[tuple[int, int]]) -> None:
+        if not self.peeks:
+            stream.expect(ranges)
+
+    def damaged(self, cause: object) -> TokenbeamError:
+        with Stream(self.file) as stream:
+            if (head := stream.read(32)).startswith(b"version"):
+                self._check_text(head)
+        return TokenbeamError(f"{self.file.uri} is damaged or cut off: {cause}")
+
+    def _check_text(self, head: bytes) -> None:
+        if head.startswith(tuple(_NOT_TEXT)):
+            cause = next(cause for magic, cause in _NOT_TEXT.items() if head.startswith(magic))
+            raise TokenbeamError(f"{self.file.uri}, line 1: the file {cause}.")
+        if len(head) > 7 and (head[0:8:2] == b"\0\0\0\0") != (head[1:8:2] == b"\0\0\0\0"):
+            raise TokenbeamError(f"{self.file.uri}, line 1: the file is UTF-16. Save it as UTF-8.")
+
+    def chunks(self, start: int = 0) -> Iterator[bytes]:
+        """The file's bytes, decompressed, up to its end."""
+        chunks = self._decompressed(self.codec) if self.codec else self._raw(start)
+        for chunk in chunks:
+            if not start:
+                self._check_text(chunk)
+            yield chunk
+            break
+        yield from chunks
+
+    def _raw(self, start: int) -> Iterator[bytes]:
+        with Stream(self.file) as stream:
+            self.expect(stream, [(start, self.stop + BLOCK if self.stop else self.file.size)])
+            self.position = stream.seek(start)
+            while self.position < self.file.size:
+                chunk = stream.read(BLOCK)
+                self.position += len(chunk)
+                yield chunk
+
+    def _decompressed(self, codec: str) -> Iterator[bytes]:
+        decompressor = _DECOMPRESSORS[codec]()
+        for data in self._raw(0):
+            while True:
+                if decompressor.eof:  # another member may follow; xz allows zeros between them
+                    data = data.lstrip(b"\0") if codec == "xz" else data
+                    if not data:
+                        break
+                    decompressor = _DECOMPRESSORS[codec]()
+                try:
+                    chunk = decompressor.decompress(data, BLOCK)
+                except (OSError, igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError) as error:
+                    raise self.damaged(f"it is not valid {codec} data ({error})") from error
+                if chunk:
+                    yield chunk
+                data = decompressor.unused_data if decompressor.eof else b""
+                if not decompressor.eof and decompressor.needs_input and len(chunk) < BLOCK:
+                    break
+        if not decompressor.eof:
+            raise self.damaged("its compressed data ends early")
+
+    def batched(
+        self, records: Iterable[tuple[int, int, Sequence[Any]]], is_unicode: bool = True
+    ) -> Iterator[Records]:
+        """Gathers single records, each given as its row, its size and its fields' values."""
+        rows: list[int] = []
+        values: list[Sequence[Any]] = []
+        total = 0
+        for row, size, fields in records:
+            rows.append(row)
+            values.append(fields)
+            total += size + 1
+            if total >= BLOCK or isinstance(fields[0], Bad):
+                if self.stripe.takes(total):
+                    yield Records([list(c) for c in zip(*values)], rows, rows, total, is_unicode)
+                rows, values, total = [], [], 0
+        if rows and self.stripe.takes(total):
+            yield Records([list(c) for c in zip(*values)], rows, rows, total, is_unicode)
+
+    def only(self, text: object) -> list[Any]:
+        """A record's values where there is a text, or a `Bad`, and no other field."""
+        return [text, *[None] * (len(self.fields) - 1)]

@@ -1,0 +1,133 @@
+"""Cuts source files into work units of about equal size."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+
+from tokenbeam import storage
+from tokenbeam.corpus import columnar, jsonl
+from tokenbeam.corpus.names import classify
+from tokenbeam.corpus.scan import Scan, Stripe
+from tokenbeam.hashing import fingerprint
+from tokenbeam.options import Reading
+from tokenbeam.origin import UnitInfo, unit_size
+from tokenbeam.storage import File
+
+_MOST_STRIPES = 8
+_MOST_FOOTERS = 2000
+_FILE_COST = 4000  # opening a file takes as long as tokenizing this many bytes
+
+
+class Unit(UnitInfo, kw_only=True):
+    """Whole files, or of one file a range of bytes and a stripe of that."""
+
+    sources: list[int]
+    start: int = 0
+    stop: int | None = None
+    stripe: tuple[int, int, int] = (0, 1, 1)
+
+
+def type_of(file: File, reading: Reading) -> tuple[str, str | None]:
+    kind, codec = classify(file.uri.rpartition("/")[2])
+    return reading.file_type or kind or "", codec
+
+
+def scan_of(file: File, reading: Reading, unit: Unit | None = None) -> Scan:
+    codec = type_of(file, reading)[1]
+    if unit is None:
+        return Scan(file, codec, reading)
+    return Scan(file, codec, reading, unit.start, unit.stop, Stripe(*unit.stripe))
+
+
+def weight_of(file: File, reading: Reading) -> int:
+    kind, codec = type_of(file, reading)
+    return file.size * (3 if codec else 2 if kind == "parquet" else 1)
+
+
+class _Cutter:
+    def __init__(self, files: list[File], reading: Reading, workers: int, size: int | None) -> None:
+        self.files, self.reading, self.workers = files, reading, workers
+        self.weights = [weight_of(file, reading) + _FILE_COST for file in files]
+        self.share = sum(self.weights) / workers
+        self.size = size or unit_size(sum(self.weights), workers)
+        self.few_large = sum(weight > self.size for weight in self.weights) <= _MOST_FOOTERS
+
+    def stripes(
+        self, number: int, weight: int, start: int = 0, stop: int | None = None
+    ) -> list[Unit]:
+        """Each stripe passes over the others' data, so there are stripes only if cores would idle."""
+        kind, codec = type_of(self.files[number], self.reading)
+        passes_quickly = kind in ("jsonl", "parquet", "arrow") and codec not in ("bz2", "xz")
+        wanted = (
+            math.ceil(2 * weight / self.share) if passes_quickly else round(weight / self.share)
+        )
+        count = max(1, min(wanted, _MOST_STRIPES, self.workers, weight // self.size))
+        run = min(self.size, weight // (4 * count)) + 1 if count > 1 else 1
+        return [
+            Unit(
+                name="", weight=weight // count, sources=[number], start=start, stop=stop, stripe=s
+            )
+            for s in ((n, count, run) for n in range(count))
+        ]
+
+    def split(self, number: int) -> list[Unit]:
+        """Cuts a file that is larger than a unit."""
+        file, weight = self.files[number], self.weights[number]
+        kind, codec = type_of(file, self.reading)
+        count = math.ceil(weight / self.size)
+        if kind == "jsonl" and not codec:
+            if jsonl.is_array(storage.read(file.uri, 0, min(file.size, 4096))):
+                return self.stripes(number, weight)
+            cuts = sorted({file.size * i // count for i in range(count + 1)})
+            return [
+                Unit(name="", weight=b - a, sources=[number], start=a, stop=b, continues=a > 0)
+                for a, b in pairwise(cuts)
+            ] or self.stripes(number, weight)
+        if kind == "parquet" and self.few_large:
+            starts = columnar.row_group_starts(scan_of(file, self.reading))
+            firsts = [next(run) for _, run in groupby(starts, lambda at: at * count // file.size)]
+            ranges = pairwise([0, *firsts[1:], file.size])
+            return [u for a, b in ranges for u in self.stripes(number, 2 * (b - a), a, b)]
+        return self.stripes(number, weight)
+
+    def cut(self, splits: list[str]) -> Iterator[Unit]:
+        large = [n for n, weight in enumerate(self.weights) if weight > self.size]
+        pieces = dict(zip(large, storage.overlapped(self.files[0].uri, self.split, large)))
+        group = Unit(name="", weight=0, sources=[])
+        for number, weight in enumerate(self.weights):
+            overflows = group.weight + weight > self.size
+            if group.sources and (overflows or splits[number] != splits[number - 1]):
+                yield group
+                group = Unit(name="", weight=0, sources=[])
+            if number in pieces:
+                yield from pieces[number]
+            else:
+                group.sources.append(number)
+                group.weight += weight
+        if group.sources:
+            yield group
+
+
+def cut_units(
+    files: list[File],
+    names: list[str],
+    splits: list[str],
+    reading: Reading,
+    workers: int,
+    size: int | None = None,
+) -> list[Unit]:
+    cutter = _Cutter(files, reading, workers, size)
+    if reading.max_documents:  # only a single reader can tell which documents are the first
+        units = []
+        for split in dict.fromkeys(splits):
+            numbers = [n for n, other in enumerate(splits) if other == split]
+            weight = min(sum(cutter.weights[n] for n in numbers), reading.max_documents * 4000)
+            units.append(Unit(name="", weight=weight, sources=numbers))
+    else:
+        units = list(cutter.cut(splits))
+    # What is done with bad records is left out, so that a run which skips them keeps earlier work.
+    shaping = (reading.text_field, reading.id_field, reading.file_type, reading.separator)
+    for unit in units:
+        read = [(files[n], names[n], splits[n]) for n in unit.sources]
+        unit.name = fingerprint(unit, read, shaping, reading.max_documents)
+    return units

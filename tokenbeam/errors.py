@@ -1,0 +1,27 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+
+
+class TokenbeamError(Exception):
+    """A failure whose message names the cause and, where there is one, the way out."""
+
+
+class UsageError(TokenbeamError):
+    """Options that cannot work, alone or together."""
+
+
+class EngineMismatch(TokenbeamError):
+    """A fast engine disagreed with the reference tokenizer."""
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """Names joined for a message, cut short where there are many."""
+    items = [str(name) for name in names]
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more if items else "none"
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would obey rather than show. Line feeds and tabs stay."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,24 @@
+"""The output formats. To add one, write a module with a `Format` and list it here."""
+
+from tokenbeam.errors import UsageError
+from tokenbeam.formats import datatrove, litdata, llmc, mds, megatron, nanogpt, npy, olmo, parquet
+from tokenbeam.formats.base import Format
+
+FORMATS: dict[str, Format] = {
+    "npy": npy.Npy(),
+    "nanogpt": nanogpt.NanoGpt(),
+    "llmc": llmc.LlmC(),
+    "megatron": megatron.Megatron(),
+    "datatrove": datatrove.Datatrove(),
+    "olmo": olmo.Olmo(),
+    "parquet": parquet.Parquet(),
+    "mds": mds.Mds(),
+    "litdata": litdata.LitData(),
+}
+BARE = Format()  # tokens alone: a split's remainder, or a piece of a single file
+
+
+def get_format(name: str) -> Format:
+    if name not in FORMATS:
+        raise UsageError(f"There is no format {name}. There are: {', '.join(FORMATS)}.")
+    return FORMATS[name]

@@ -1,0 +1,123 @@
+"""The interface behind every output format. The defaults suit a flat file of tokens."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from tokenbeam import storage
+from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.manifest import Manifest, Shard, Source
+from tokenbeam.options import Layout
+from tokenbeam.ragged import Array, from_arrow
+from tokenbeam.storage import Sink
+
+
+class Page(msgspec.Struct):
+    """A stretch of a shard: its rows of the index, and its tokens in the format's type."""
+
+    index: pa.Table
+    blocks: Callable[[], Iterable[Array]]
+
+
+class ShardInfo(msgspec.Struct):
+    """What is known of a shard before it is written. `lengths` costs a pass over its index."""
+
+    tokens: int
+    dtype: np.dtype[Any]
+    layout: Layout
+    lengths: Callable[[], Array]
+    sources: Sequence[Source] = ()
+
+    def items(self, lengths: Array | None = None) -> Array:
+        """The length of each row if there are rows, or else of each document."""
+        if self.layout.seq_len:
+            return np.full(self.tokens // self.layout.seq_len, self.layout.seq_len, np.int32)
+        return self.lengths() if lengths is None else lengths
+
+
+class TokenFile(Protocol):
+    def __getitem__(self, range: slice, /) -> Array: ...
+
+
+class _Fetched:
+    def __init__(self, uri: str, offset: int, dtype: np.dtype[Any]) -> None:
+        self._uri, self._offset, self._dtype = uri, offset, dtype
+
+    def __getitem__(self, range: slice) -> Array:
+        tokens = np.empty(range.stop - range.start, self._dtype)
+        storage.read_into(self._uri, self._offset + range.start * tokens.itemsize, tokens.data)
+        return tokens
+
+
+class Format:
+    trainer: str
+    prefix: str | None = "shard"  # what --name replaces; None where names are fixed
+    claims: str  # a pattern for the files that a trainer would take as part of the dataset
+    markers = "auto"
+    needs_val = False
+    single_file = False  # a split's pieces are joined
+    is_flat = True  # the tokens are the end of the file, as they lie in memory
+
+    def dtype(self, vocab_size: int) -> str:
+        return "uint16" if vocab_size <= 1 << 16 else "uint32"
+
+    def most_tokens(self, dtype: np.dtype[Any], layout: Layout) -> int | None:
+        """The most that one shard can hold."""
+        return None
+
+    def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
+        """Refuses what the format cannot hold."""
+        if layout.name and self.prefix is None:
+            raise UsageError(f"{self.trainer} looks for fixed file names, so --name cannot apply.")
+
+    def notes(self, manifest: Manifest) -> list[str]:
+        """What the user should know before training."""
+        if self.needs_val and "val" not in manifest.splits:
+            return [
+                f"{self.trainer} needs a validation file, and there is none. Ask for one with "
+                "--val-fraction or --val-input."
+            ]
+        return []
+
+    def path(self, prefix: str, split: str, number: int, count: int) -> str:
+        raise NotImplementedError
+
+    def sidecars(self, path: str) -> list[str]:
+        """The files that go with a shard."""
+        return []
+
+    def header(self, shard: ShardInfo) -> bytes:
+        return b""
+
+    def write(self, shard: ShardInfo, pages: Iterator[Page], tokens: Sink, *sidecars: Sink) -> None:
+        tokens.write(self.header(shard))
+        lengths = []
+        for page in pages:
+            if sidecars:
+                lengths.append(from_arrow(page.index["length"]))
+            for block in page.blocks():
+                tokens.write(block)
+        if sidecars:
+            self.write_sidecar(shard, np.concatenate(lengths), *sidecars)
+
+    def write_sidecar(self, shard: ShardInfo, lengths: Array, sink: Sink) -> None:
+        """Gets the length of each piece in the shard."""
+        raise NotImplementedError
+
+    def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:
+        """Small files about whole splits. Without a `folder`, they must name no place."""
+        return {}
+
+    def open(self, uri: str, shard: Shard, dtype: np.dtype[Any], mapped: bool) -> TokenFile:
+        offset = shard.bytes - shard.tokens * dtype.itemsize
+        if not (mapped and storage.is_local(uri)):
+            return _Fetched(uri, offset, dtype)
+        with pa.memory_map(uri) as file:  # unlike NumPy's, this map outlives its file descriptor
+            if file.size() != shard.bytes:
+                raise TokenbeamError(f"{uri} has {file.size():,} bytes, not {shard.bytes:,}.")
+            tokens = np.frombuffer(file.read_buffer(), dtype, offset=offset)
+        tokens.flags.writeable = False
+        return tokens

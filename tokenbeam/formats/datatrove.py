@@ -1,0 +1,46 @@
+"""datatrove's `.ds` files, with the index and the metadata that nanotron reads."""
+
+from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.manifest import Manifest
+from tokenbeam.ragged import Array, bounds_of
+from tokenbeam.storage import Sink
+
+
+def _metric(count: int) -> str:
+    """Three figures and an SI prefix, as in `1.23 MT`."""
+    figures, _, exponent = f"{count:.2e}".partition("e")
+    group, shift = divmod(int(exponent), 3)
+    return f"{float(figures) * 10**shift:.{2 - shift}f} {('', *'kMGTPE')[group]}T"
+
+
+def _tokenizer_name(manifest: Manifest, folder: str | None) -> str:
+    """nanotron passes this to `AutoTokenizer`, so it is a Hub id or a folder."""
+    if manifest.tokenizer.commit:
+        return manifest.tokenizer.name
+    if manifest.tokenizer.name == "r50k_base":
+        return "openai-community/gpt2"
+    return f"{folder}/tokenizer" if folder and not {"|", "\n"} & set(folder) else "./tokenizer"
+
+
+class Datatrove(Format):
+    trainer = "nanotron"
+    claims = r"[^/]+/[^/]*\.ds(\.index|\.metadata)?"
+
+    def path(self, prefix: str, split: str, number: int, count: int) -> str:
+        return f"{split}/{number:05d}_{prefix}.ds"
+
+    def sidecars(self, path: str) -> list[str]:
+        return [f"{path}.index"]
+
+    def write_sidecar(self, shard: ShardInfo, lengths: Array, sink: Sink) -> None:
+        sink.write(bounds_of(lengths)[1:])
+
+    def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:
+        first = f"{_tokenizer_name(manifest, folder)}|{2 if manifest.dtype == 'uint16' else 4}"
+        counts = {}
+        for name, split in manifest.splits.items():
+            counts |= {shard.path: shard.tokens for shard in split.shards}
+            counts[f"{name}/{manifest.options.name or self.prefix}.ds"] = split.tokens
+        return {
+            f"{path}.metadata": f"{first}\n{n}\n{_metric(n)}".encode() for path, n in counts.items()
+        }

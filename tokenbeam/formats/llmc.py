@@ -1,0 +1,40 @@
+"""The shards of llm.c and modded-nanogpt: a header of 256 numbers, then tokens."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from tokenbeam.errors import UsageError
+from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.manifest import Manifest
+from tokenbeam.options import Layout
+
+_MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}  # by bytes a token
+
+
+class LlmC(Format):
+    trainer = "llm.c"
+    prefix = "fineweb"  # what modded-nanogpt looks for
+    claims = r"[^/]*_(train|val|test)_[^/]*\.bin"
+    markers = "bos"
+    needs_val = True
+
+    def most_tokens(self, dtype: np.dtype[Any], layout: Layout) -> int:
+        return (1 << 31) - 1
+
+    def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
+        if {"train", "val"} & set((layout.name or "").split("_")[1:]):
+            raise UsageError(
+                "llm.c finds its splits by '_train_' and '_val_'. Choose another --name."
+            )
+
+    def notes(self, manifest: Manifest) -> list[str]:
+        wide = "These are 32-bit shards, which train_llama3.py reads and the C loader does not."
+        return super().notes(manifest) + [wide] * (manifest.dtype == "uint32")
+
+    def path(self, prefix: str, split: str, number: int, count: int) -> str:
+        return f"{prefix}_{split}_{number:06d}.bin"
+
+    def header(self, shard: ShardInfo) -> bytes:
+        return struct.pack("<3i1012x", *_MAGIC_AND_VERSION[shard.dtype.itemsize], shard.tokens)

@@ -1,0 +1,72 @@
+"""MosaicML's MDS, with the `tokens` column that llm-foundry trains on."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from tokenbeam.errors import UsageError
+from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.manifest import Manifest
+from tokenbeam.options import Layout
+
+
+def _config(layout: Layout) -> dict[str, Any]:
+    """Rows of one size need no framing, so they lie end to end."""
+    return {
+        "column_encodings": [f"ndarray:int32:{layout.seq_len}"],
+        "column_names": ["tokens"],
+        "column_sizes": [4 * (layout.seq_len or 0)],
+        "compression": None,
+        "format": "mds",
+        "hashes": [],
+        "size_limit": None,
+        "version": 2,
+    }
+
+
+class Mds(Format):
+    trainer = "MosaicML Streaming"
+    claims = r"[^/]+/([^/]*\.mds|index\.json)"
+
+    def dtype(self, vocab_size: int) -> str:
+        return "int32"
+
+    def most_tokens(self, dtype: np.dtype[Any], layout: Layout) -> int:
+        row = layout.seq_len or 1
+        return ((1 << 32) - 1024) // (4 * row + 4) * row
+
+    def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
+        if not layout.seq_len:
+            raise UsageError(
+                "--format mds needs --seq-len, since llm-foundry drops whatever part of a sample "
+                "is longer than its max_seq_len."
+            )
+
+    def path(self, prefix: str, split: str, number: int, count: int) -> str:
+        return f"{split}/{prefix}.{number:05d}.mds"
+
+    def header(self, shard: ShardInfo) -> bytes:
+        rows, config = len(shard.items()), json.dumps(_config(shard.layout)).encode()
+        config = config.ljust(-(-len(config) // 4) * 4)  # keeps the tokens aligned
+        offsets = 4 * (rows + 2) + len(config) + 4 * (shard.tokens // rows) * np.arange(rows + 1)
+        return np.append(rows, offsets).astype("<u4").tobytes() + config
+
+    def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:
+        files = {}
+        for name, split in manifest.splits.items():
+            shards = [
+                _config(manifest.options)
+                | {
+                    "samples": shard.tokens // (manifest.options.seq_len or 1),
+                    "raw_data": {
+                        "basename": shard.path.split("/")[1],
+                        "bytes": shard.bytes,
+                        "hashes": {},
+                    },
+                    "zip_data": None,
+                }
+                for shard in split.shards
+            ]
+            files[f"{name}/index.json"] = json.dumps({"shards": shards, "version": 2}).encode()
+        return files

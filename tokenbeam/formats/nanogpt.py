@@ -1,0 +1,48 @@
+"""nanoGPT's `train.bin` and `val.bin`: bare 16-bit tokens."""
+
+import pickle
+
+from tokenbeam.errors import UsageError
+from tokenbeam.formats.base import Format
+from tokenbeam.manifest import Manifest
+from tokenbeam.options import Layout
+
+_GPT2_VOCABULARY = (50257, 50256)  # its size and its end-of-text id
+
+
+def _is_gpt2(manifest: Manifest) -> bool:
+    return (manifest.tokenizer.vocab_size, manifest.tokenizer.eos_id) == _GPT2_VOCABULARY
+
+
+class NanoGpt(Format):
+    trainer = "nanoGPT"
+    prefix = None
+    claims = r"(train|val|test)\.bin|meta\.pkl"
+    needs_val = True
+    single_file = True
+
+    def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
+        super().check(layout, vocab_size, splits)
+        if vocab_size > 1 << 16:
+            raise UsageError(
+                f"nanoGPT reads 16-bit ids, and this tokenizer has {vocab_size:,}. Use --format "
+                "npy, or a tokenizer with at most 65,536."
+            )
+        if layout.shard_tokens or (layout.num_shards or 1) > 1:
+            raise UsageError(
+                "nanoGPT reads one file a split. For shards, use --format npy or llmc."
+            )
+
+    def notes(self, manifest: Manifest) -> list[str]:
+        sampling = (
+            "meta.pkl gives train.py the vocabulary size, but sample.py must be told the tokenizer."
+        )
+        return super().notes(manifest) + ([] if _is_gpt2(manifest) else [sampling])
+
+    def path(self, prefix: str, split: str, number: int, count: int) -> str:
+        return f"{split}.bin"
+
+    def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:
+        if _is_gpt2(manifest):  # the default there, and the file's presence breaks sample.py
+            return {}
+        return {"meta.pkl": pickle.dumps({"vocab_size": manifest.tokenizer.vocab_size}, protocol=4)}

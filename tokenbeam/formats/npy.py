@@ -1,0 +1,32 @@
+"""One-dimensional NumPy files, as build-nanogpt loads them."""
+
+import io
+
+import numpy as np
+
+from tokenbeam.errors import UsageError
+from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.options import Layout
+
+
+class Npy(Format):
+    trainer = "build-nanogpt"
+    claims = r"[^/]*(train|val|_\d{6})[^/]*\.npy"
+    needs_val = True
+
+    def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
+        for word in ("train", "val"):
+            rule = f"build-nanogpt takes every file whose name contains '{word}' for that split"
+            if word in (layout.name or ""):
+                raise UsageError(f"{rule}. Choose another --name.")
+            if word in splits and (other := next((s for s in splits if word in s != word), None)):
+                raise UsageError(f"{rule}, which would include {other}. Choose one with --split.")
+
+    def path(self, prefix: str, split: str, number: int, count: int) -> str:
+        return f"{prefix}_{split}_{number:06d}.npy"
+
+    def header(self, shard: ShardInfo) -> bytes:
+        buffer = io.BytesIO()
+        fields = {"descr": shard.dtype.str, "fortran_order": False, "shape": (shard.tokens,)}
+        np.lib.format.write_array_header_1_0(buffer, fields)
+        return buffer.getvalue()

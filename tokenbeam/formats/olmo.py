@@ -1,0 +1,63 @@
+"""OLMo's token files, which are bare despite their `.npy`, with dolma's CSV of documents."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+
+from isal import igzip
+
+from tokenbeam.formats.base import Format, Page, ShardInfo
+from tokenbeam.manifest import Manifest
+from tokenbeam.ragged import bounds_of, from_arrow
+from tokenbeam.storage import Sink
+
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]|^[=+@-]")
+_CSV_ROWS = 1 << 16
+
+
+def _cell(text: str) -> str:
+    """OLMo reads the CSV by lines, and spreadsheets run cells that look like formulas."""
+    return _UNSAFE.sub(lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), text)
+
+
+class Olmo(Format):
+    trainer = "OLMo"
+    prefix = "part"
+    claims = r"[^/]+/[^/]*-\d{5}\.(npy|csv\.gz)"
+
+    def notes(self, manifest: Manifest) -> list[str]:
+        scanning = "OLMo finds the documents of local files by EOS, and these do not end in it."
+        return [scanning] * (manifest.markers in ("bos", "none"))
+
+    def path(self, prefix: str, split: str, number: int, count: int) -> str:
+        return f"{split}/{prefix}-0-{number:05d}.npy"
+
+    def sidecars(self, path: str) -> list[str]:
+        return [path.removesuffix(".npy") + ".csv.gz"]
+
+    def write(self, shard: ShardInfo, pages: Iterator[Page], tokens: Sink, *sidecars: Sink) -> None:
+        names: dict[int, str] = {}
+        position = 0
+        with (
+            igzip.IGzipFile("", "wb", fileobj=sidecars[0], mtime=0) as packed,
+            io.TextIOWrapper(packed, "utf-8", newline="") as text,
+        ):
+            for page in pages:
+                for block in page.blocks():
+                    tokens.write(block)
+                for index in page.index.to_batches(_CSV_ROWS):
+                    bounds = (position + bounds_of(from_arrow(index["length"]))).tolist()
+                    sources, rows = (from_arrow(index[name]).tolist() for name in ("source", "row"))
+                    names |= {n: _cell(shard.sources[n].name) for n in set(sources) - names.keys()}
+                    ids = (
+                        map(_cell, index["id"].to_pylist()) if "id" in index.schema.names else rows
+                    )
+                    csv.writer(text).writerows(
+                        (start, end, id, names[source], row)
+                        for start, end, id, source, row in zip(
+                            bounds, bounds[1:], ids, sources, rows
+                        )
+                        if source >= 0
+                    )
+                    position = bounds[-1]

@@ -1,0 +1,98 @@
+"""The options of a job, checked once for the command line and the transforms alike."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from tokenbeam.errors import UsageError
+
+MARKERS = ("auto", "eos", "bos", "both", "none")
+ENGINES = ("auto", "reference")
+PACKINGS = ("concat", "best-fit")
+BAD_RECORD_ACTIONS = ("fail", "skip")
+FILE_TYPES = ("jsonl", "parquet", "arrow", "csv", "tsv", "text")
+DEFAULT_SHARD_TOKENS = 100_000_000
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def _check(options: Any, positive: tuple[str, ...], **choices: tuple[str | None, ...]) -> None:
+    for field in positive:
+        value = getattr(options, field)
+        if value is not None and (not isinstance(value, int) or value < 1):
+            raise UsageError(f"{flag(field)} must be a whole number above zero, not {value}.")
+    for field, allowed in choices.items():
+        if (value := getattr(options, field)) not in allowed:
+            known = ", ".join(filter(None, allowed))
+            raise UsageError(f"{flag(field)} must be one of {known}, not {value}.")
+
+
+class Reading(msgspec.Struct, frozen=True, kw_only=True):
+    """How records become documents."""
+
+    text_field: str = "text"
+    id_field: str | None = None
+    keep_fields: tuple[str, ...] = ()
+    file_type: str | None = None
+    separator: str | None = None
+    max_documents: int | None = None
+    max_document_bytes: int = 64_000_000
+    on_bad_record: str = "fail"
+
+    def __post_init__(self) -> None:
+        _check(
+            self,
+            ("max_documents", "max_document_bytes"),
+            on_bad_record=BAD_RECORD_ACTIONS,
+            file_type=(None, *FILE_TYPES),
+        )
+        if self.max_document_bytes > 1_000_000_000:
+            raise UsageError("--max-document-bytes can be 1GB at most.")
+        if self.separator == "":
+            raise UsageError("--separator is empty.")
+
+    @property
+    def extra_fields(self) -> tuple[str, ...]:
+        named = (self.id_field, *self.keep_fields)
+        return tuple(dict.fromkeys(field for field in named if field is not None))
+
+
+class Layout(msgspec.Struct, frozen=True, kw_only=True):
+    """How tokenized documents become shards. With the inputs, this decides every byte."""
+
+    format: str = "npy"
+    name: str | None = None
+    shard_tokens: int | None = None
+    num_shards: int | None = None
+    seed: int = 0
+    shuffle: bool = True
+    markers: str = "auto"
+    bos_token: str | int | None = None
+    eos_token: str | int | None = None
+    val_fraction: float = 0.0
+    max_tokens: int | None = None
+    seq_len: int | None = None
+    packing: str = "concat"
+    pad_token: str | int | None = None
+
+    def __post_init__(self) -> None:
+        positive = ("shard_tokens", "num_shards", "max_tokens", "seq_len")
+        _check(self, positive, markers=MARKERS, packing=PACKINGS)
+        if self.shard_tokens and self.num_shards:
+            raise UsageError("Give --shard-tokens or --num-shards, not both.")
+        if not 0 <= self.seed < 1 << 63:
+            raise UsageError(f"--seed must be from 0 to 2^63 - 1, not {self.seed}.")
+        if not 0 <= self.val_fraction < 1:
+            raise UsageError(f"--val-fraction must be from 0 to below 1, not {self.val_fraction}.")
+        if self.seq_len and self.seq_len > 1 << 24:
+            raise UsageError(f"--seq-len can be {1 << 24:,} at most.")
+        if self.packing == "best-fit" and not self.seq_len:
+            raise UsageError("--packing best-fit needs --seq-len.")
+        if self.pad_token is not None and self.packing != "best-fit":
+            raise UsageError("--pad-token applies to --packing best-fit alone.")
+        if self.name is not None and not NAME.fullmatch(self.name):
+            raise UsageError("--name may hold letters, digits, '_', '-' and '.', 100 at most.")

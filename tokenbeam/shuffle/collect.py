@@ -1,0 +1,212 @@
+"""Gathers batches of tokens into parts, and keeps each finished unit as a checkpoint."""
+
+from __future__ import annotations
+
+import contextlib
+import uuid
+
+import msgspec
+import numpy as np
+
+from tokenbeam import storage
+from tokenbeam.batches import BadRecord, Tokens
+from tokenbeam.counts import Counts, by_split
+from tokenbeam.errors import TokenbeamError
+from tokenbeam.hashing import content_hashes, fingerprint, salted
+from tokenbeam.ragged import Array, Ragged, bounds_of
+from tokenbeam.shuffle.job import Job
+from tokenbeam.shuffle.parts import DOCUMENT_COST, ENTRY, Part, Pile, part_uri, write_part
+
+PART_COST = 1 << 25
+_HELD_REJECTS = 100_000
+
+
+class Summary(msgspec.Struct):
+    """What came of a unit or, where there are no units, of one bundle of batches."""
+
+    name: str
+    parts: list[Part] = []
+    counts: Counts = msgspec.field(default_factory=Counts)
+    rejects: list[storage.File] = []
+    lines: int = 0
+    engine: str | None = None
+    max_document_bytes: int = 0
+
+
+def summary_name(job: Job, unit: int) -> str:
+    return fingerprint(job.parts_id, job.origin.units[unit].name)
+
+
+def _id_bytes(value: object) -> bytes:
+    text = msgspec.json.encode(value).decode() if isinstance(value, dict | list) else value
+    return b"" if text is None else str(text).encode(errors="replace")
+
+
+class _Buffer:
+    """One split's documents on their way into a part. Its memory serves part after part."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._values = np.empty(PART_COST + (1 << 20), job.part_dtype)
+        self.clear()
+
+    def clear(self) -> None:
+        self._entries: list[Array] = []
+        self._ids: list[Ragged] = []
+        self._used = self.cost = 0
+        self.order = (0, 0)
+
+    def add(self, batch: Tokens) -> None:
+        job, trail = self._job, batch.trail
+        marked = job.markers.around(batch.ids)
+        end = self._used + len(marked.values)
+        if end > len(self._values):
+            self._values = np.concatenate(
+                [self._values[: self._used], np.empty_like(self._values, shape=len(marked.values))]
+            )
+        self._values[self._used : end] = marked.values
+        entries = np.zeros(len(marked), ENTRY)
+        entries["length"], entries["bytes"] = marked.lengths, batch.text_bytes
+        if job.id_field:
+            self._ids.append(Ragged.of_bytes(list(map(_id_bytes, batch.field(job.id_field)))))
+        if job.origin.units:
+            keys = salted(trail.identities, job.layout.seed) if batch.keys is None else batch.keys
+            entries["key"], entries["source"], entries["row"] = keys, trail.sources, trail.rows
+        else:  # sorted by content for now, so that copies meet and can be numbered
+            hashes = content_hashes(batch.ids.astype("<u4"))
+            hashes = hashes ^ content_hashes(self._ids[-1]) if job.id_field else hashes
+            entries["key"], entries["row"] = hashes[:, 0], hashes[:, 1].view(np.int64)
+        if not self._entries:
+            self.order = (
+                0 if job.origin.ingredients else int(trail.sources[0]),
+                int(trail.places[0]),
+            )
+        self._entries.append(entries)
+        self._used, self.cost = end, self.cost + len(marked.values) + DOCUMENT_COST * len(entries)
+
+    def pile(self) -> Pile:
+        entries = np.concatenate(self._entries)
+        tokens = Ragged(self._values, bounds_of(entries["length"]))
+        return Pile(
+            entries,
+            tokens,
+            np.arange(len(entries)),
+            Ragged.concat(self._ids) if self._ids else None,
+        )
+
+
+class Collector:
+    """Takes the batches of one unit after another, each unit's in order."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._buffers: dict[str, _Buffer] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        self._summary: Summary | None = None
+        self._expected: tuple[int | None, int] = (None, 0)
+        self._bad: list[BadRecord] = []
+        for buffer in self._buffers.values():
+            buffer.clear()
+
+    def _begin(self, unit: int | None) -> Summary:
+        job = self._job
+        name = (
+            summary_name(job, unit) if job.origin.units and unit is not None else uuid.uuid4().hex
+        )
+        self._expected = (unit, 0)
+        return Summary(name, max_document_bytes=job.origin.reading.max_document_bytes)
+
+    def add(self, batch: Tokens) -> Summary | None:
+        """Returns the unit's summary if the batch ends it."""
+        job, trail = self._job, batch.trail
+        if batch.tokenizer not in (None, job.tokenizer.sha256):
+            raise TokenbeamError(f"These tokens were not made by {job.tokenizer.name}.")
+        summary = self._summary = self._summary or self._begin(trail.unit)
+        if job.origin.units:
+            if (trail.unit, trail.number) != self._expected:
+                raise TokenbeamError("This runner did not keep a work unit's batches together.")
+            self._expected = (trail.unit, trail.number + 1)
+        elif len(batch.ids.values) and int(batch.ids.values.max()) >= job.tokenizer.vocab_size:
+            raise TokenbeamError(f"Some ids are outside the vocabulary of {job.tokenizer.name}.")
+        splits = list(by_split(batch, job.layout.val_fraction))
+        summary.counts.add(Counts.of(batch, job.markers.count, splits))
+        summary.lines, summary.engine = trail.lines, batch.engine or summary.engine
+        self._bad += trail.bad if job.origin.units else [bad.placed(trail) for bad in trail.bad]
+        for split, documents in splits:
+            if len(documents.ids):
+                buffer = self._buffers.get(split) or self._buffers.setdefault(split, _Buffer(job))
+                buffer.add(documents)
+        if job.origin.units and trail.ends_unit:
+            return self.finish()
+        full = sum(buffer.cost for buffer in self._buffers.values()) >= PART_COST
+        if full or len(self._bad) >= _HELD_REJECTS or (trail.ends_run and not job.layout.shuffle):
+            self._flush(summary)
+        return None
+
+    def _flush(self, summary: Summary) -> None:
+        # Attempts that may cut a unit differently must not share a name.
+        stem = f"{summary.name}-{summary.max_document_bytes}"
+        for split, buffer in self._buffers.items():
+            if buffer.cost:
+                part = write_part(
+                    self._job, f"{stem}-{split}-{len(summary.parts)}", split, buffer.pile()
+                )
+                part.order = buffer.order
+                summary.parts.append(part)
+                buffer.clear()
+        if self._bad:
+            uri = part_uri(self._job, f"{stem}-rejects-{len(summary.rejects)}")
+            digest = storage.write_all(uri, msgspec.json.Encoder().encode_lines(self._bad))
+            summary.rejects.append(storage.File(uri, digest.size))
+            self._bad = []
+
+    def finish(self) -> Summary | None:
+        """Writes out what is held."""
+        summary = self._summary
+        if summary:
+            self._flush(summary)
+            if self._job.origin.units:
+                uri = part_uri(self._job, f"{summary.name}.json")
+                storage.write_all(uri, msgspec.json.encode(summary), durable=False)
+        self.reset()
+        return summary
+
+
+def read_summary(job: Job, name: str) -> Summary | None:
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(
+            storage.read_all(part_uri(job, f"{name}.json")) or b"", type=Summary
+        )
+    return None
+
+
+def finished_units(job: Job) -> set[int]:
+    """The units whose parts an earlier run left whole, and that this run would make alike."""
+    files = storage.walk(f"{job.work}/parts")
+    reading = job.origin.reading
+
+    def is_whole(part: Part) -> bool:
+        file = files.get(part.name)
+        if file is None or file.size != part.size:
+            return False
+        return not storage.is_local(file.uri) or storage.digest_of(file).checksum == part.checksum
+
+    def is_finished(unit: int) -> bool:
+        name = summary_name(job, unit)
+        summary = read_summary(job, name) if f"{name}.json" in files else None
+        if summary is None or (summary.rejects and reading.on_bad_record == "fail"):
+            return False
+        limit = reading.max_document_bytes
+        if limit < summary.max_document_bytes or (
+            limit > summary.max_document_bytes and summary.rejects
+        ):
+            return False
+        listed = {file.uri for file in files.values()} if summary.rejects else set()
+        return all(file.uri in listed for file in summary.rejects) and all(
+            map(is_whole, summary.parts)
+        )
+
+    units = range(len(job.origin.units))
+    return {n for n, done in zip(units, storage.overlapped(job.work, is_finished, units)) if done}

@@ -1,0 +1,108 @@
+"""Files on a local or mounted disk."""
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator, Sequence
+from io import BufferedWriter
+from typing import Any
+
+from tokenbeam.errors import TokenbeamError
+from tokenbeam.storage.base import File, Store, Writable
+
+PARTIAL = re.compile(r"(.*/)?\.tokenbeam-[0-9a-f]{32}\.partial")
+_FLUSH_BYTES = 16 << 20
+
+
+def _file(path: str, status: os.stat_result) -> File:
+    return File(path, status.st_size, str(status.st_mtime_ns))
+
+
+class _Flushing:
+    """Sends data to the disk as it comes, so that the final sync has little to wait for."""
+
+    def __init__(self, file: BufferedWriter) -> None:
+        self._file, self._written, self._flushed = file, 0, 0
+
+    def write(self, data: Any) -> None:
+        self._written += self._file.write(data)
+        waiting = self._written - self._flushed
+        if waiting >= _FLUSH_BYTES and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._file.fileno(), self._flushed, waiting, os.POSIX_FADV_DONTNEED)
+            self._flushed = self._written
+
+
+class LocalStore(Store):
+    def walk(self, folder: str, depth: int | None) -> list[File]:
+        return list(self._walk(folder, depth, ())) if os.path.isdir(folder) else []
+
+    def _walk(self, folder: str, depth: int | None, above: tuple[str, ...]) -> Iterator[File]:
+        real = os.path.realpath(folder)
+        if depth == 0 or real in above:  # a link back up
+            return
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.is_dir():
+                    try:
+                        yield _file(entry.path, entry.stat())
+                    except FileNotFoundError:
+                        if entry.is_symlink():  # fails by name if anyone reads it
+                            yield _file(entry.path, entry.stat(follow_symlinks=False))
+                elif not entry.name.startswith("."):
+                    yield from self._walk(entry.path, depth and depth - 1, (*above, real))
+
+    def stat(self, uri: str) -> File:
+        status = os.stat(uri)
+        if stat.S_ISDIR(status.st_mode):
+            raise FileNotFoundError(uri)
+        if not stat.S_ISREG(status.st_mode):
+            raise TokenbeamError(f"{uri} is a pipe or a device. Save its data to a file first.")
+        return _file(uri, status)
+
+    def read(self, uri: str, start: int, size: int) -> bytes:
+        descriptor = os.open(uri, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, start)
+        finally:
+            os.close(descriptor)
+
+    def read_into(self, uri: str, start: int, buffer: memoryview) -> int:
+        descriptor = os.open(uri, os.O_RDONLY)
+        try:
+            return os.preadv(descriptor, [buffer], start)
+        finally:
+            os.close(descriptor)
+
+    @contextlib.contextmanager
+    def create(self, uri: str, durable: bool) -> Iterator[Writable]:
+        folder = os.path.dirname(uri)
+        os.makedirs(folder, exist_ok=True)
+        partial = f"{folder}/.tokenbeam-{uuid.uuid4().hex}.partial"
+        try:
+            with open(partial, "wb") as file:
+                yield _Flushing(file) if durable else file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            os.replace(partial, uri)
+        except BaseException:
+            self.delete([partial])
+            raise
+
+    def delete(self, uris: Sequence[str]) -> None:
+        for uri in uris:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(uri)
+
+    def delete_folder(self, folder: str) -> None:
+        super().delete_folder(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def join(self, uri: str, pieces: Sequence[File]) -> None:
+        with self.create(uri, durable=True) as target:
+            for piece in pieces:
+                with open(piece.uri, "rb") as source:
+                    shutil.copyfileobj(source, target, 1 << 20)

@@ -1,0 +1,1 @@
+"""Tokenizers: finding one, freezing it, and running it exactly and fast."""

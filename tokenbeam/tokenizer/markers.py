@@ -1,0 +1,95 @@
+"""The tokens that go before and after each document, and the one that pads rows."""
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenbeam.errors import UsageError, listed
+from tokenbeam.ragged import Ragged
+from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
+from tokenbeam.tokenizer.reference import vocabulary
+
+CHAT_ENDS = {"<|im_end|>", "<|eot_id|>", "<|eot|>", "<end_of_turn>", "<|end|>", "<|return|>"}
+
+
+class Markers(msgspec.Struct, frozen=True):
+    """`mode` says which of the two tokens are written: `bos`, `eos`, `both` or `none`."""
+
+    mode: str
+    bos: Token | None = None
+    eos: Token | None = None
+
+    @property
+    def before(self) -> list[int]:
+        return [self.bos.id] if self.bos and self.mode in ("bos", "both") else []
+
+    @property
+    def after(self) -> list[int]:
+        return [self.eos.id] if self.eos and self.mode in ("eos", "both") else []
+
+    @property
+    def count(self) -> int:
+        return len(self.before) + len(self.after)
+
+    def notes(self) -> list[str]:
+        if self.eos and self.after and self.eos.text in CHAT_ENDS:
+            return [
+                f"EOS is {self.eos.text}, which ends a chat turn. For pretraining, name the "
+                "end-of-text token with --eos-token."
+            ]
+        return []
+
+    def around(self, documents: Ragged) -> Ragged:
+        if not self.count or not len(documents):
+            return documents
+        dtype = documents.values.dtype
+        ids = np.array([*self.before, *self.after], dtype)
+        before, after, nothing = Ragged(
+            ids, np.array([0, len(self.before), *[len(ids)] * 2])
+        ).binary()
+        joined: pa.Array = pc.binary_join_element_wise(before, documents.binary(), after, nothing)
+        return Ragged.of_binary(joined, dtype)
+
+
+def find_token(tokenizer: FrozenTokenizer, choice: str | int, option: str) -> Token:
+    """The token that an option names by its text or, failing that, by its id."""
+    tokens, text = vocabulary(tokenizer), str(choice)
+    if isinstance(choice, str) and (id := tokens.token_to_id(text)) is not None:
+        return Token(text, id)
+    is_id = text.isdecimal() and int(text) < tokenizer.vocab_size
+    if is_id and (found := tokens.id_to_token(int(text))) is not None:
+        return Token(found, int(text))
+    raise UsageError(
+        f"{option} {choice} is not a token of {tokenizer.name}. {_candidates(tokenizer)}"
+    )
+
+
+def _candidates(tokenizer: FrozenTokenizer) -> str:
+    added = sorted(vocabulary(tokenizer).get_added_tokens_decoder().items())
+    return (
+        f"Its special tokens are: {listed(token.content for _, token in added if token.special)}."
+    )
+
+
+def choose_markers(
+    tokenizer: FrozenTokenizer,
+    mode: str = "auto",
+    bos_token: str | int | None = None,
+    eos_token: str | int | None = None,
+) -> Markers:
+    bos, eos = tokenizer.special.get("bos"), tokenizer.special.get("eos")
+    if eos_token is not None:
+        eos = find_token(tokenizer, eos_token, "--eos-token")
+    if bos_token is not None:
+        bos = find_token(tokenizer, bos_token, "--bos-token")
+    if mode == "auto":
+        mode = "both" if tokenizer.adds_bos or bos_token is not None else "eos"
+    markers = Markers(mode, bos or eos, eos)
+    if markers.count < {"none": 0, "both": 2}.get(mode, 1):
+        option = "--bos-token" if mode == "bos" else "--eos-token"
+        raise UsageError(
+            f"{tokenizer.name} names no token to separate documents. Choose one with {option}, "
+            f"or write none with --markers none. {_candidates(tokenizer)}"
+        )
+    return markers

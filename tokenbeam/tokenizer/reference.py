@@ -1,0 +1,111 @@
+"""The tokenizers that define the right ids: `tokenizers` on the model's file, or tiktoken."""
+
+import functools
+import uuid
+from typing import Any
+
+import msgspec
+from tokenizers import Tokenizer
+
+from tokenbeam.ragged import Ragged
+from tokenbeam.tokenizer import ranks
+from tokenbeam.tokenizer.frozen import FrozenTokenizer
+
+
+class _Outline(msgspec.Struct):
+    """The small parts of a `tokenizer.json`, and its model still as text."""
+
+    model: msgspec.Raw
+    added_tokens: list[dict[str, Any]] = []
+    normalizer: dict[str, Any] | None = None
+    pre_tokenizer: dict[str, Any] | None = None
+
+
+class Definition:
+    """A `tokenizer.json` cut down to what turns text into ids: no template, truncation or padding."""
+
+    def __init__(self, frozen: FrozenTokenizer) -> None:
+        text = frozen.definition.removeprefix(b"\xef\xbb\xbf")
+        outline = msgspec.json.decode(text, type=_Outline)
+        self.added_tokens = outline.added_tokens
+        self.normalizer, self.pre_tokenizer = outline.normalizer, outline.pre_tokenizer
+        self.model: dict[str, Any] = msgspec.json.decode(outline.model, type=dict[str, msgspec.Raw])
+        self.kind = "BPE" if "merges" in self.model else "Unigram"
+        if "merges" not in self.model and bytes(self.model["vocab"])[:1] == b"{":
+            self.kind = "WordPiece"
+        if self.kind == "BPE":
+            self.model |= {"type": "BPE", "dropout": None}
+        markers = {token.text for role, token in frozen.special.items() if role in ("bos", "eos")}
+        for token in self.added_tokens:
+            token["special"] = token["special"] or token["content"] in markers
+        self.special = markers | {t["content"] for t in self.added_tokens if t["special"]}
+
+    def text(self) -> str:
+        parts = ("added_tokens", "normalizer", "pre_tokenizer", "model")
+        return msgspec.json.encode({part: getattr(self, part) for part in parts}).decode()
+
+    def hide(self, pieces: set[str]) -> None:
+        """Renames vocabulary entries to strings that no text holds. Every id stays as it is."""
+        names = {piece: f"\U0010ffff{uuid.uuid4().hex}" for piece in pieces}
+        model = self.model = msgspec.json.decode(msgspec.json.encode(self.model))
+        if self.kind == "Unigram":
+            model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+        else:
+            model["vocab"] = {names.get(piece, piece): id for piece, id in model["vocab"].items()}
+            model["unk_token"] = names.get(model.get("unk_token"), model.get("unk_token"))
+        if self.kind == "BPE":
+            pairs = (
+                merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]
+            )
+            model["merges"] = [pair for pair in pairs if pieces.isdisjoint((*pair, "".join(pair)))]
+        for token in self.added_tokens:
+            token["content"] = names.get(token["content"], token["content"])
+
+
+def _load(definition: Definition) -> Tokenizer:
+    tokenizer = Tokenizer.from_str(definition.text())
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+class Reference:
+    """Text that spells a special token stays text."""
+
+    def __init__(self, frozen: FrozenTokenizer) -> None:
+        self.definition = Definition(frozen)
+        self.name = "tiktoken" if frozen.pattern else "tokenizers"
+        if frozen.pattern:
+            self._encoding = ranks.to_encoding(frozen.definition, frozen.pattern)
+            return
+        special = self.definition.special
+        if (
+            self.definition.kind == "Unigram"
+        ):  # matches them from its vocabulary, whatever the flags
+            self.definition.hide(special)
+            self._tokenizer = _load(self.definition)
+            return
+        self._tokenizer = _load(self.definition)
+        if matched := {piece for piece in special if self._matches(piece)}:
+            self.definition.hide(matched)
+            self._tokenizer = _load(self.definition)
+
+    def _matches(self, piece: str) -> bool:
+        """Whether the model itself makes a special token out of its spelling."""
+        id = self._tokenizer.token_to_id(piece)
+        return id in self.encode([piece, f"a {piece} a", f"a{piece}a"]).values
+
+    def normalize(self, text: str) -> str:
+        normalizer = self._tokenizer.normalizer
+        return str(normalizer.normalize_str(text)) if normalizer else text
+
+    def encode(self, texts: list[str]) -> Ragged:
+        if self.name == "tiktoken":
+            return Ragged.of([self._encoding.encode_ordinary(text) for text in texts])
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return Ragged.of([encoding.ids for encoding in encodings])
+
+
+@functools.lru_cache(4)
+def vocabulary(frozen: FrozenTokenizer) -> Tokenizer:
+    """The tokenizer as its authors saved it, for decoding and for looking tokens up."""
+    return Tokenizer.from_str(frozen.definition.decode("utf-8-sig"))

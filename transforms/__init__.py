@@ -1,0 +1,33 @@
+"""Beam transforms that read, tokenize, count and write text corpora.
+
+>>> pipeline | ReadDocuments("data/") | Tokenize("openai-community/gpt2") | WriteTokenShards("out")
+"""
+
+from tokenbeam.batches import BadRecord, Documents, TokenizedDocument, Tokens
+from tokenbeam.counts import Counts, Totals
+from tokenbeam.manifest import Manifest
+from tokenbeam.transforms import coders as _coders  # noqa: F401 (registers them)
+from tokenbeam.transforms.count import CountTokens, SumCounts
+from tokenbeam.transforms.elements import BadRecords, ToIds, ToRecords
+from tokenbeam.transforms.read import ReadDocuments, ReadTokens
+from tokenbeam.transforms.tokenize import Tokenize
+from tokenbeam.transforms.write import WriteTokenShards
+
+__all__ = [
+    "BadRecord",
+    "BadRecords",
+    "CountTokens",
+    "Counts",
+    "Documents",
+    "Manifest",
+    "ReadDocuments",
+    "ReadTokens",
+    "SumCounts",
+    "ToIds",
+    "ToRecords",
+    "Tokenize",
+    "TokenizedDocument",
+    "Tokens",
+    "Totals",
+    "WriteTokenShards",
+]

@@ -1,0 +1,96 @@
+"""Spreads tasks over workers and gathers their results.
+
+The graphs are straight lines, with whole numbers for keys and no side inputs or `Reshuffle`, which
+is what every runner, Dask included, runs alike.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+
+from tokenbeam import monitor
+from tokenbeam.passes import Pass
+from tokenbeam.transforms.runners import runner_name
+from tokenbeam.transforms.shipping import Shipped
+
+Numbered = tuple[int, Any]
+_STATE = -1
+
+
+def start(pipeline: beam.Pipeline, value: Any, width: int) -> PCollection[Any]:
+    """One element, in a collection that Dask will let `width` workers share later on."""
+    lanes = width if runner_name(pipeline) == "DaskRunner" else 1
+    created = pipeline | "Start" >> beam.Create([value, *[None] * (lanes - 1)], reshuffle=False)
+    return created | "First" >> beam.Filter(lambda x: x is not None) if lanes > 1 else created
+
+
+def _first(group: tuple[int, Iterable[Any]]) -> Numbered:
+    return group[0], next(iter(group[1]))
+
+
+def spread(numbered: PCollection[Numbered]) -> PCollection[Numbered]:
+    """Lets any worker take any element. Of elements with one number, one is kept."""
+    grouped = numbered | "Spread" >> beam.GroupByKey()
+    return grouped | "Take" >> beam.Map(_first).with_output_types(Numbered)
+
+
+def gather(elements: PCollection[Any], combine: beam.CombineFn) -> PCollection[Any]:
+    """Combines all elements into one."""
+    keyed = elements | "OneKey" >> beam.Map(lambda x: (0, x)).with_output_types(Numbered)
+    combined = keyed | "Combine" >> beam.CombinePerKey(combine)
+    return combined | "DropKey" >> beam.Map(lambda pair: pair[1]).with_output_types(Any)
+
+
+class ToDict(beam.CombineFn):
+    """Gathers pairs. A repeated key, as from work that ran twice, counts once."""
+
+    def create_accumulator(self) -> dict[Any, Any]:
+        return {}
+
+    def add_input(self, accumulator: dict[Any, Any], pair: tuple[Any, Any]) -> dict[Any, Any]:
+        accumulator[pair[0]] = pair[1]
+        return accumulator
+
+    def merge_accumulators(self, accumulators: Iterable[dict[Any, Any]]) -> dict[Any, Any]:
+        return {key: value for one in accumulators for key, value in one.items()}
+
+    def extract_output(self, accumulator: dict[Any, Any]) -> dict[Any, Any]:
+        return accumulator
+
+
+class RunPass(beam.PTransform[PCollection[Any], PCollection[Any]]):
+    """Takes a collection of one state to a collection of the next."""
+
+    def __init__(self, step: Pass[Any, Any], context: Shipped[Any], parallel: bool) -> None:
+        super().__init__(step.name)
+        self._step, self._context, self._parallel = step, context, parallel
+
+    def expand(self, states: PCollection[Any]) -> PCollection[Any]:
+        step, context = self._step, self._context
+
+        def whole(state: Any) -> Any:
+            with monitor.guard():
+                return step.run(context.get(), state)
+
+        def tasks(state: Any) -> Iterator[Numbered]:
+            count = 0
+            with monitor.guard():
+                for count, task in enumerate(step.tasks(context.get(), state), 1):
+                    yield count - 1, task
+            yield _STATE, (state, count)
+
+        def work(task: Numbered) -> Numbered:
+            with monitor.guard():
+                return task if task[0] == _STATE else (task[0], step.work(context.get(), task[1]))
+
+        def finish(results: dict[int, Any]) -> Any:
+            state, count = results[_STATE]
+            with monitor.guard():
+                return step.gather(context.get(), state, [results[n] for n in range(count)])
+
+        if not self._parallel:
+            return states | "Run" >> beam.Map(whole)
+        done = spread(states | "Tasks" >> beam.FlatMap(tasks)) | "Work" >> beam.Map(work)
+        return gather(done, ToDict()) | "Gather" >> beam.Map(finish)

@@ -1,0 +1,179 @@
+"""Transforms that read text corpora and token datasets."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PBegin, PCollection
+
+from tokenbeam import monitor, storage
+from tokenbeam.batches import Documents, Tokens, Trail
+from tokenbeam.blend import LIMITS, Blend, Quotas, make_blend
+from tokenbeam.corpus.corpus import Corpus, find_corpus
+from tokenbeam.corpus.match import Selection
+from tokenbeam.corpus.pretokenized import read_ids
+from tokenbeam.dataset import dataset_tokenizer
+from tokenbeam.manifest import read_manifest
+from tokenbeam.options import Reading
+from tokenbeam.origin import Origin
+from tokenbeam.shuffle.schedule import SMALL
+from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.transforms.lineage import Lineage, with_lineage
+from tokenbeam.transforms.passes import Numbered, RunPass, spread, start
+from tokenbeam.transforms.runners import prepare, workers_of
+from tokenbeam.transforms.shipping import Shipped
+
+Path = str | os.PathLike[str]
+_READING = Reading()
+
+
+def _paths(paths: Path | Sequence[Path]) -> list[str]:
+    return [
+        os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+    ]
+
+
+def _deal(quotas: Quotas, origin: Shipped[Origin], order: Shipped[list[int]]) -> Iterator[Numbered]:
+    """Each unit to read, with its limit in a mix. With none, the next stage must still be woken."""
+    source = origin.get()
+    limits = source.limits(quotas) if isinstance(source, Blend) else {}
+    yield from enumerate([(unit, limits.get(unit, 0)) for unit in order.get()] or [None])
+
+
+def _units(begin: PBegin, origin: Shipped[Origin], skip: Collection[int]) -> PCollection[Numbered]:
+    source, pipeline = origin.get(), begin.pipeline
+    pending = [n for n in range(len(source.units)) if n not in skip]
+    order = Shipped(source.dealt(pending, workers_of(pipeline)), pipeline)
+    quotas = start(pipeline, Quotas(), len(pending))
+    if isinstance(source, Blend) and source.shares:
+        for step in LIMITS:
+            quotas |= RunPass(step, origin, parallel=source.weight > SMALL)
+    return spread(quotas | "Units" >> beam.FlatMap(_deal, origin, order))
+
+
+def _documents(task: Numbered, corpus: Shipped[Corpus]) -> Iterator[Documents]:
+    with monitor.guard():
+        yield from corpus.get().read(task[1][0]) if task[1] else [Documents([], {}, Trail.loose(0))]
+
+
+class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
+    """Reads files, folders, globs or a Hub dataset into batches of documents.
+
+    Files are matched when the pipeline is built, and cut into units that workers read in parallel.
+    Reading has no side effects, so it is safe to retry. The options are those of the command line.
+
+    Args:
+        inputs: One or more local paths, `gs://` or `s3://` addresses, or `hf://datasets/ORG/NAME`.
+        keep_fields: Other fields to carry along, for `ToRecords`, `ToIds` and `CountTokens(by=)`.
+        unit_bytes: The size of a work unit, which changes nothing but speed.
+    """
+
+    def __init__(
+        self,
+        inputs: Path | Sequence[Path],
+        *,
+        text_field: str = _READING.text_field,
+        id_field: str | None = None,
+        keep_fields: Sequence[str] = (),
+        val_inputs: Path | Sequence[Path] = (),
+        config: str | None = None,
+        split: str | None = None,
+        revision: str | None = None,
+        file_type: str | None = None,
+        separator: str | None = None,
+        max_documents: int | None = None,
+        max_document_bytes: int = _READING.max_document_bytes,
+        on_bad_record: str = _READING.on_bad_record,
+        unit_bytes: int | None = None,
+    ) -> None:
+        super().__init__()
+        reading = Reading(
+            text_field=text_field,
+            id_field=id_field,
+            keep_fields=(keep_fields,) if isinstance(keep_fields, str) else tuple(keep_fields),
+            file_type=file_type,
+            separator=separator,
+            max_documents=max_documents,
+            max_document_bytes=max_document_bytes,
+            on_bad_record=on_bad_record,
+        )
+        self._request = (
+            _paths(inputs),
+            _paths(val_inputs),
+            Selection(config, split, revision),
+            reading,
+        )
+        self._unit_bytes = unit_bytes
+        self._corpus: Corpus | None = None
+        self._skip: Collection[int] = ()
+
+    @classmethod
+    def resuming(cls, corpus: Corpus, finished: Collection[int] = ()) -> "ReadDocuments":
+        """Reads a corpus that is already matched, but for the units that an earlier run finished."""
+        read = cls([])
+        read._corpus, read._skip = corpus, finished
+        return read
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_corpus": None, "_skip": ()}
+
+    def expand(self, begin: PBegin) -> PCollection[Documents]:
+        prepare(begin)
+        corpus = self._corpus or find_corpus(
+            *self._request, workers=workers_of(begin.pipeline), unit_bytes=self._unit_bytes
+        )
+        shipped: Shipped[Any] = Shipped(corpus, begin.pipeline)
+        documents = _units(begin, shipped, self._skip) | "Read" >> beam.FlatMap(_documents, shipped)
+        return with_lineage(documents, Lineage(shipped))
+
+
+def _tokens(task: Numbered, origin: Shipped[Blend | Corpus], vocab_size: int) -> Iterator[Tokens]:
+    source, meter = origin.get(), monitor.Meter("read")
+    if not task[1]:
+        yield Tokens.empty()
+        return
+    unit, limit = task[1]
+    with monitor.guard():
+        for batch in (
+            source.read(unit, limit)
+            if isinstance(source, Blend)
+            else read_ids(source, unit, vocab_size)
+        ):
+            meter.add(batch.trail.progress, len(batch.ids.values), batch.trail.ends_unit)
+            yield batch
+
+
+class ReadTokens(beam.PTransform[PBegin, PCollection[Tokens]]):
+    """Reads every split of a finished dataset into batches of whole documents, without markers."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = os.fspath(folder)
+        self._given: tuple[Blend | Corpus, FrozenTokenizer, Collection[int]] | None = None
+
+    @classmethod
+    def resuming(
+        cls, origin: Blend | Corpus, tokenizer: FrozenTokenizer, finished: Collection[int] = ()
+    ) -> "ReadTokens":
+        """Reads a mix, or files of ids, but for the units that an earlier run finished."""
+        read = cls("")
+        read._given = (origin, tokenizer, finished)
+        return read
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_given": None}
+
+    def _open(self, workers: int) -> tuple[Blend, FrozenTokenizer, Collection[int]]:
+        manifest = read_manifest(folder := storage.absolute(self._folder))
+        blend = make_blend({folder: manifest}, None, markers=0, seed=0, workers=workers)
+        return blend, dataset_tokenizer(folder, manifest), ()
+
+    def expand(self, begin: PBegin) -> PCollection[Tokens]:
+        prepare(begin)
+        origin, tokenizer, skip = self._given or self._open(workers_of(begin.pipeline))
+        shipped: Shipped[Any] = Shipped(origin, begin.pipeline)
+        read = beam.FlatMap(_tokens, shipped, tokenizer.vocab_size)
+        return with_lineage(
+            _units(begin, shipped, skip) | "Read" >> read, Lineage(shipped, tokenizer)
+        )

@@ -1,0 +1,149 @@
+"""The transform that shuffles tokens and writes them as a dataset."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
+
+from tokenbeam import monitor
+from tokenbeam.batches import Tokens
+from tokenbeam.errors import UsageError
+from tokenbeam.manifest import Input, Manifest, Source
+from tokenbeam.options import Layout, Reading
+from tokenbeam.origin import Origin
+from tokenbeam.shuffle import output
+from tokenbeam.shuffle.collect import Collector, Summary
+from tokenbeam.shuffle.job import Job, make_job
+from tokenbeam.shuffle.plan import Plan, start_plan
+from tokenbeam.shuffle.schedule import schedule
+from tokenbeam.tokenizer.resolve import load_tokenizer
+from tokenbeam.transforms.batching import as_batches
+from tokenbeam.transforms.lineage import lineage_of
+from tokenbeam.transforms.passes import RunPass, ToDict, gather
+from tokenbeam.transforms.runners import prepare
+from tokenbeam.transforms.shipping import Shipped
+
+Named = tuple[str, Summary | None]
+_NOTHING: Named = ("", None)
+
+
+class _WriteParts(beam.DoFn):
+    def __init__(self, job: Shipped[Job]) -> None:
+        super().__init__()
+        self._job = job
+
+    def start_bundle(self) -> None:
+        self._collector = Collector(self._job.get())
+
+    def process(self, batch: Tokens) -> Iterator[Named]:
+        if batch.trail.unit is None and self._job.get().origin.units:  # every unit was finished
+            yield _NOTHING
+            return
+        with monitor.guard():
+            summary = self._collector.add(batch)
+        if summary:
+            yield summary.name, summary
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        if not self._job.get().origin.units and (summary := self._collector.finish()):
+            yield GlobalWindows.windowed_value((summary.name, summary))
+        del self._collector
+
+
+def _plan(summaries: dict[str, Summary | None], job: Shipped[Job]) -> Plan:
+    with monitor.guard():
+        return start_plan(job.get(), filter(None, summaries.values()))
+
+
+def _collection(id_field: str | None) -> Origin:
+    reading = Reading(id_field=id_field)
+    return Origin(
+        identity=uuid.uuid4().hex,
+        inputs=[Input("", reading)],
+        sources=[Source("(collection)", "train", 0, "", 0)],
+        splits=["train"],
+        reading=reading,
+    )
+
+
+class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]]):
+    """Shuffles the output of `Tokenize`, `ReadTokens` or `ToIds` and writes it as a dataset.
+
+    Returns the manifest, as one element, once it is written. Straight after `ReadDocuments` and
+    `Tokenize`, it writes the same bytes as the command line. Any other collection is ordered by its
+    content, which takes one more exchange through the work folder. Every step is safe to repeat,
+    also concurrently. The options are those of the command line.
+
+    Args:
+        tokenizer: The one that made the ids. Needed when another step comes in between.
+        id_field: For a collection made in the pipeline, the field to keep as each document's id.
+    """
+
+    def __init__(
+        self,
+        output: str | os.PathLike[str],
+        tokenizer: Any = None,
+        *,
+        format: str = "npy",
+        name: str | None = None,
+        shard_tokens: int | None = None,
+        num_shards: int | None = None,
+        seed: int = 0,
+        shuffle: bool = True,
+        markers: str = "auto",
+        bos_token: str | int | None = None,
+        eos_token: str | int | None = None,
+        val_fraction: float = 0.0,
+        max_tokens: int | None = None,
+        seq_len: int | None = None,
+        packing: str = "concat",
+        pad_token: str | int | None = None,
+        id_field: str | None = None,
+        work_dir: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        given = locals()
+        super().__init__()
+        self._layout = Layout(**{field: given[field] for field in Layout.__struct_fields__})
+        self._output, self._tokenizer, self._id_field = os.fspath(output), tokenizer, id_field
+        self._work_dir, self._overwrite = work_dir and os.fspath(work_dir), overwrite
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tokenizer": None}
+
+    def _job(self, tokens: PCollection[Any]) -> Job:
+        lineage = lineage_of(tokens)
+        tokenizer = (
+            lineage.tokenizer if self._tokenizer is None else load_tokenizer(self._tokenizer)
+        )
+        if tokenizer is None:
+            raise UsageError("WriteTokenShards needs `tokenizer` here: the one that made the ids.")
+        origin = lineage.origin.get() if lineage.origin else _collection(self._id_field)
+        if self._id_field not in (None, origin.reading.id_field):
+            raise UsageError("Give id_field to ReadDocuments, which reads it.")
+        places = (self._output, self._work_dir or None)
+        return make_job(
+            origin, tokenizer, self._layout, *places, self._overwrite, lineage.reference_only
+        )
+
+    def expand(self, tokens: PCollection[Any]) -> PCollection[Manifest]:
+        prepare(tokens)
+        job = self._job(tokens)
+        if not output.check_output(job):
+            output.reopen(job)
+        shipped = Shipped(job, tokens.pipeline)
+        write = beam.ParDo(_WriteParts(shipped)).with_output_types(Any)
+        summaries = as_batches(tokens) | "WriteParts" >> write
+        if not job.origin.units:  # the collection may be empty
+            nothing = tokens.pipeline | "Nothing" >> beam.Create([_NOTHING]).with_output_types(Any)
+            summaries = (summaries, nothing) | beam.Flatten()
+        state: PCollection[Any] = gather(summaries, ToDict()) | "Plan" >> beam.Map(_plan, shipped)
+        for number, (step, parallel) in enumerate(schedule(job), 1):
+            state |= f"{number}.{step.name}" >> RunPass(step, shipped, parallel)
+        state.element_type = Manifest
+        return state
