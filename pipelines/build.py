@@ -23,6 +23,7 @@ from tokenbeam.pipelines.venue import Venue
 from tokenbeam.shuffle import output
 from tokenbeam.shuffle.collect import finished_units
 from tokenbeam.shuffle.job import make_job, markers_for, work_folder
+from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
@@ -89,7 +90,12 @@ class _Run:
             "merge": ("Merging", 0),
             "write": ("Writing shards", 0),
         }
-        self._venue.run(build, len(origin.units), origin.weight, stages)
+        self._venue.run(
+            build,
+            len(origin.units),
+            stages,
+            lambda: is_text and load_engine(tokenizer, engine == "reference"),
+        )
         seconds = time.monotonic() - self._started
         return self._report(
             read_manifest(job.output), f"Wrote {job.output} in {seconds:,.1f} s", origin
@@ -152,7 +158,7 @@ def convert(args: argparse.Namespace) -> None:
     if args.tokenizer is None:
         if len(args.inputs) > 1 or folder.startswith("hf://") or not find_manifest(folder):
             raise UsageError(
-                f"{' '.join(args.inputs)} is not one finished dataset. To blend several, use `mix`. "
+                f"{' '.join(args.inputs)} is not one finished dataset. For several, use `mix`. "
                 "For ids that were tokenized elsewhere, give --tokenizer."
             )
         if wrong := [field for field in _FOR_FILES if getattr(args, field)]:

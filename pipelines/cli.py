@@ -15,7 +15,7 @@ from tokenbeam.pipelines.venue import Submitted
 
 _MODULES = {"tokenize": "build", "convert": "build", "mix": "build"}
 _ENVIRONMENT = {
-    # Each worker is one thread's work, so the libraries need no pools of their own.
+    # Each worker has one core, and a library's thread pool would not survive the fork.
     "FASTOKENS_BPE_THREADS": "1",
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
@@ -60,8 +60,7 @@ def main(words: Sequence[str]) -> int:
 
 def run() -> None:
     """The process's entry point, which may change what `main` must not."""
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+    os.environ.update(_ENVIRONMENT)
     if not os.environ.get("TOKENBEAM_DEBUG"):
         logging.disable()
         warnings.simplefilter("ignore")

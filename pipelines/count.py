@@ -14,6 +14,7 @@ from tokenbeam.pipelines import preview, summary, terminal
 from tokenbeam.pipelines.request import corpus_from, options_from
 from tokenbeam.pipelines.venue import Venue
 from tokenbeam.shuffle.job import markers_for, splits_of
+from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
 
@@ -80,7 +81,10 @@ def count(args: argparse.Namespace) -> None:
         return counts | "Result" >> beam.Map(_result, about, lineage_of(tokens).origin, target)
 
     result = venue.run(
-        build, len(corpus.units), corpus.weight, {"read": ("Counting", corpus.weight)}
+        build,
+        len(corpus.units),
+        {"read": ("Counting", corpus.weight)},
+        lambda: load_engine(tokenizer, args.engine == "reference"),
     )
     if args.json:
         return terminal.say_json(result)

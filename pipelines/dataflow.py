@@ -120,7 +120,7 @@ class Dataflow:
             result.wait_until_finish()
         except KeyboardInterrupt:
             terminal.tell(
-                f"The job goes on. To stop it: gcloud dataflow jobs cancel {id} --region {cloud.region}"
+                f"The job goes on. Stop it: gcloud dataflow jobs cancel {id} --region {cloud.region}"
             )
             raise
         except Exception as error:

@@ -91,6 +91,4 @@ def show(
     if as_json:
         terminal.say_json(msgspec.to_builtins(result))
     else:
-        terminal.say(
-            summary.with_notes("Dry run: nothing was written.", iter(rows), result["notes"])
-        )
+        terminal.say(summary.with_notes("Dry run: nothing was written.", rows, result["notes"]))

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import Counter
+from typing import Any
 
 from tqdm import tqdm
 
@@ -21,7 +22,7 @@ class Progress:
         self._tokens: Counter[str] = Counter()
         self._stage = ""
         self._started = self._logged = time.monotonic()
-        self._bar: tqdm[None] | None = None
+        self._bar: Any = None
 
     def add(self, stage: str, done: int, tokens: int, total: int = 0) -> None:
         self._done[stage] += done

@@ -1,7 +1,7 @@
 """The short summaries that commands end with."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenbeam.errors import listed
@@ -46,7 +46,7 @@ def _loss_rows(skipped: Mapping[str, int], repaired: int, listing: str = "") -> 
         yield "repaired", f"{plural(repaired, 'document')} with lone surrogates, now U+FFFD"
 
 
-def with_notes(heading: str, rows: Rows, notes: Sequence[str]) -> str:
+def with_notes(heading: str, rows: Iterable[tuple[str, str]], notes: Sequence[str]) -> str:
     return "\n".join([heading, table(rows), *(f"Note: {note}" for note in notes)])
 
 

@@ -1,7 +1,10 @@
 """Where a command's pipeline runs. Beam is imported only when there is something to run."""
 
 import argparse
-from collections.abc import Sequence
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from tokenbeam.errors import UsageError
@@ -14,9 +17,30 @@ from tokenbeam.pipelines.progress import Progress
 if TYPE_CHECKING:
     from tokenbeam.pipelines.launch import Build
 
-# Threads share one interpreter lock, and docs/performance.md shows how many it can feed.
-MOST_THREADS = 4
-_WORTH_PROCESSES = 2 << 30  # bytes of text that repay starting them
+# Beam imports these wherever they are installed. A local run needs none of them.
+_UNUSED = (
+    "apache_beam.io.aws.s3filesystem",
+    "apache_beam.io.azure.blobstoragefilesystem",
+    "apache_beam.io.gcp.bigquery",
+    "apache_beam.io.gcp.gcsfilesystem",
+    "apache_beam.io.hadoopfilesystem",
+    "apache_beam.ml.gcp",
+    "bson",
+    "google.cloud.dataflow",
+    "pandas",
+    "pymongo",
+    "torch",
+)
+
+
+def _import_beam_lightly() -> None:
+    hidden = [name for name in _UNUSED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("tokenbeam.pipelines.local")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 class Submitted(Exception):
@@ -36,10 +60,9 @@ class Venue:
     def __init__(self, args: argparse.Namespace) -> None:
         peek = Parser(add_help=False, prog="tokenbeam")
         peek.add_argument("--runner", default="direct")
-        peek.add_argument("--direct_running_mode")
         peek.add_argument("--direct_num_workers", type=int)
         beam = peek.parse_known_args(args.beam)[0]
-        self._args, self._mode = args, beam.direct_running_mode
+        self._args = args
         self.runner = beam.runner.lower().removesuffix("runner")
         self.is_local = self.runner in ("direct", "fnapi", "switchingdirect")
         given = args.workers or beam.direct_num_workers
@@ -58,26 +81,32 @@ class Venue:
             self._dataflow = Dataflow(self._args.command, self._args.beam, reads, writes)
 
     def run(
-        self, build: "Build", tasks: int, weight: int, stages: dict[str, tuple[str, int]]
+        self,
+        build: "Build",
+        tasks: int,
+        stages: dict[str, tuple[str, int]],
+        warm_up: Callable[[], object] = bool,
     ) -> Any:
-        """Returns the pipeline's one element as JSON values."""
+        """Returns the pipeline's one element, as JSON values.
+
+        Locally, `warm_up` runs while Beam is imported, and workers inherit what it has loaded.
+        """
+        flags = self._args.beam
+        if self.is_local:
+            with ThreadPoolExecutor(1) as pool:
+                warmed = pool.submit(warm_up)
+                _import_beam_lightly()
+                warmed.result()
         from tokenbeam.pipelines import launch, local
 
-        flags = self._args.beam
         try:
+            if self.is_local:
+                workers = max(1, min(self.workers, tasks))
+                return local.run_locally(build, flags, workers, Progress(stages, self._args.quiet))
             if self.runner == "dataflow":
                 return self._dataflow.run(build, self.waits)
-            if not self.is_local:
-                return (launch.run_on_dask if self.runner == "dask" else launch.run_elsewhere)(
-                    build, flags
-                )
-            workers = max(1, min(self.workers, tasks))
-            processes = workers > MOST_THREADS and weight > _WORTH_PROCESSES
-            if self._mode:
-                processes = self._mode == "multi_processing"
-            return local.run_locally(
-                build, flags, workers, processes, Progress(stages, self._args.quiet)
-            )
+            run = launch.run_on_dask if self.runner == "dask" else launch.run_elsewhere
+            return run(build, flags)
         except Exception as error:
             if (cause := launch.explained(error)) is error:
                 raise

@@ -39,7 +39,7 @@ def verify(args: argparse.Namespace) -> None:
         return begun | RunPass(CHECK_SHARDS, Shipped(manifest, pipeline), parallel=True)
 
     stages = {"verify": ("Verifying", sum(shard.tokens for shard in shards))}
-    problems = venue.run(build, len(shards), 0, stages) + check_folder(folder, manifest)
+    problems = venue.run(build, len(shards), stages) + check_folder(folder, manifest)
     rechecked = 0
     if args.against_source and not problems:
         rechecked, problems = recheck(folder, manifest, _RECHECKED)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -229,7 +228,7 @@ def make_blend(
         units=[unit for n, dataset in opened for unit in _slices(n, dataset, size, identity)],
         reading=Reading(id_field="id" if has_ids else None),
         ingredients=ingredients,
-        skipped=dict(functools.reduce(Counter.__add__, (Counter(m.skipped) for m in manifests))),
+        skipped=dict(sum((Counter(m.skipped) for m in manifests), Counter())),
         manifests=manifests,
         first_sources=first_sources,
         shares=shares,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
 import numpy as np
@@ -49,7 +49,6 @@ class _Batch(beam.DoFn):
 
 class BatchTexts(_Batch):
     def __init__(self, text_field: str, on_bad_record: str) -> None:
-        super().__init__()
         self._text_field, self._on_bad_record = text_field, on_bad_record
 
     def process(self, element: Any) -> list[Documents] | None:
@@ -110,4 +109,5 @@ class _BatchIds(_Batch):
 def as_batches(elements: PCollection[Any]) -> PCollection[Tokens]:
     if elements.element_type is Tokens:
         return elements
-    return elements | "Batch" >> beam.ParDo(_BatchIds()).with_output_types(Tokens)
+    batch = beam.ParDo(_BatchIds()).with_output_types(Tokens)  # type: ignore[no-untyped-call]
+    return cast("PCollection[Tokens]", elements | "Batch" >> batch)

@@ -7,6 +7,7 @@ from typing import Any
 import apache_beam as beam
 import msgspec
 import numpy as np
+from apache_beam.coders.typecoders import registry
 
 from tokenbeam.batches import BadRecord, Documents, TokenizedDocument, Tokens, Trail
 from tokenbeam.ragged import Ragged
@@ -48,7 +49,7 @@ class BatchCoder(beam.coders.Coder):
         self._kind = kind
 
     @classmethod
-    def from_type_hint(cls, typehint: type, registry: object) -> "BatchCoder":
+    def from_type_hint(cls, typehint: type, registry: object) -> Any:
         return cls(typehint)
 
     def to_type_hint(self) -> Any:
@@ -67,4 +68,4 @@ class BatchCoder(beam.coders.Coder):
 
 
 for _kind in (Documents, Tokens, TokenizedDocument):
-    beam.coders.registry.register_coder(_kind, BatchCoder)
+    registry.register_coder(_kind, BatchCoder)

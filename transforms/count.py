@@ -47,7 +47,6 @@ class _CountFn(beam.DoFn):
     def __init__(
         self, markers: int, val_fraction: float, by: str | None, origin: Shipped[Origin] | None
     ) -> None:
-        super().__init__()
         self._markers, self._val_fraction, self._by, self._origin = (
             markers,
             val_fraction,
@@ -113,6 +112,6 @@ class CountTokens(beam.PTransform[PCollection[Any], PCollection[Counts]]):
         counts = as_batches(tokens) | "Count" >> beam.ParDo(count)
         if not origin:  # the collection may be empty
             counts = (counts, tokens.pipeline | "Zero" >> beam.Create([Counts()])) | beam.Flatten()
-        total = gather(counts, SumCounts())
+        total = gather(counts, SumCounts)
         total.element_type = Counts
         return total

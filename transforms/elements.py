@@ -1,7 +1,7 @@
 """Transforms that take batches apart, for filters and other steps of the user's own."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -25,7 +25,7 @@ class ToRecords(beam.PTransform[PCollection[Documents], PCollection[dict[str, An
 
     def expand(self, batches: PCollection[Documents]) -> PCollection[dict[str, Any]]:
         prepare(batches)
-        return batches | beam.FlatMap(_records)
+        return cast("PCollection[dict[str, Any]]", batches | beam.FlatMap(_records))
 
 
 def _documents(batch: Tokens) -> Iterator[TokenizedDocument]:
@@ -40,7 +40,7 @@ class ToIds(beam.PTransform[PCollection[Tokens], PCollection[TokenizedDocument]]
 
     def expand(self, batches: PCollection[Tokens]) -> PCollection[TokenizedDocument]:
         prepare(batches)
-        return batches | beam.FlatMap(_documents)
+        return cast("PCollection[TokenizedDocument]", batches | beam.FlatMap(_documents))
 
 
 def _bad_records(batch: Any) -> Iterator[BadRecord]:
@@ -48,8 +48,8 @@ def _bad_records(batch: Any) -> Iterator[BadRecord]:
 
 
 class BadRecords(beam.PTransform[PCollection[Documents | Tokens], PCollection[BadRecord]]):
-    """Gives the records that `ReadDocuments` or `Tokenize` left out under `on_bad_record="skip"`."""
+    """Gives the records that were left out of some batches under `on_bad_record="skip"`."""
 
     def expand(self, batches: PCollection[Any]) -> PCollection[BadRecord]:
         prepare(batches)
-        return batches | beam.FlatMap(_bad_records)
+        return cast("PCollection[BadRecord]", batches | beam.FlatMap(_bad_records))

@@ -4,13 +4,12 @@ The graphs are straight lines, with whole numbers for keys and no side inputs or
 is what every runner, Dask included, runs alike.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tokenbeam import monitor
 from tokenbeam.passes import Pass
 from tokenbeam.transforms.runners import runner_name
 from tokenbeam.transforms.shipping import Shipped
@@ -21,26 +20,30 @@ _STATE = -1
 
 def start(pipeline: beam.Pipeline, value: Any, width: int) -> PCollection[Any]:
     """One element, in a collection that Dask will let `width` workers share later on."""
-    lanes = width if runner_name(pipeline) == "DaskRunner" else 1
-    created = pipeline | "Start" >> beam.Create([value, *[None] * (lanes - 1)], reshuffle=False)
-    return created | "First" >> beam.Filter(lambda x: x is not None) if lanes > 1 else created
+    blanks = [None] * (width - 1) * (runner_name(pipeline) == "DaskRunner")
+    created: PCollection[Any] = pipeline | "Start" >> beam.Create([value, *blanks], reshuffle=False)
+    if blanks:
+        created |= "First" >> beam.Filter(lambda x: x is not None).with_output_types(Any)
+    return created
 
 
 def _first(group: tuple[int, Iterable[Any]]) -> Numbered:
     return group[0], next(iter(group[1]))
 
 
-def spread(numbered: PCollection[Numbered]) -> PCollection[Numbered]:
+def spread(numbered: PCollection[Any]) -> PCollection[Numbered]:
     """Lets any worker take any element. Of elements with one number, one is kept."""
-    grouped = numbered | "Spread" >> beam.GroupByKey()
-    return grouped | "Take" >> beam.Map(_first).with_output_types(Numbered)
+    numbered |= "Spread" >> beam.GroupByKey()
+    numbered |= "Take" >> beam.Map(_first)
+    return numbered
 
 
-def gather(elements: PCollection[Any], combine: beam.CombineFn) -> PCollection[Any]:
+def gather(elements: PCollection[Any], combine: Callable[[], beam.CombineFn]) -> PCollection[Any]:
     """Combines all elements into one."""
-    keyed = elements | "OneKey" >> beam.Map(lambda x: (0, x)).with_output_types(Numbered)
-    combined = keyed | "Combine" >> beam.CombinePerKey(combine)
-    return combined | "DropKey" >> beam.Map(lambda pair: pair[1]).with_output_types(Any)
+    elements |= "OneKey" >> beam.Map(lambda x: (0, x)).with_output_types(Numbered)
+    elements |= "Combine" >> beam.CombinePerKey(combine())
+    elements |= "DropKey" >> beam.Map(lambda pair: pair[1]).with_output_types(Any)
+    return elements
 
 
 class ToDict(beam.CombineFn):
@@ -71,26 +74,24 @@ class RunPass(beam.PTransform[PCollection[Any], PCollection[Any]]):
         step, context = self._step, self._context
 
         def whole(state: Any) -> Any:
-            with monitor.guard():
-                return step.run(context.get(), state)
+            return step.run(context.get(), state)
 
         def tasks(state: Any) -> Iterator[Numbered]:
             count = 0
-            with monitor.guard():
-                for count, task in enumerate(step.tasks(context.get(), state), 1):
-                    yield count - 1, task
+            for count, task in enumerate(step.tasks(context.get(), state), 1):
+                yield count - 1, task
             yield _STATE, (state, count)
 
         def work(task: Numbered) -> Numbered:
-            with monitor.guard():
-                return task if task[0] == _STATE else (task[0], step.work(context.get(), task[1]))
+            return task if task[0] == _STATE else (task[0], step.work(context.get(), task[1]))
 
         def finish(results: dict[int, Any]) -> Any:
             state, count = results[_STATE]
-            with monitor.guard():
-                return step.gather(context.get(), state, [results[n] for n in range(count)])
+            return step.gather(context.get(), state, [results[n] for n in range(count)])
 
-        if not self._parallel:
-            return states | "Run" >> beam.Map(whole)
-        done = spread(states | "Tasks" >> beam.FlatMap(tasks)) | "Work" >> beam.Map(work)
-        return gather(done, ToDict()) | "Gather" >> beam.Map(finish)
+        if self._parallel:
+            done = spread(states | "Tasks" >> beam.FlatMap(tasks)) | "Work" >> beam.Map(work)
+            states = gather(done, ToDict) | "Gather" >> beam.Map(finish)
+        else:
+            states |= "Run" >> beam.Map(whole)
+        return states

@@ -53,8 +53,7 @@ def _units(begin: PBegin, origin: Shipped[Origin], skip: Collection[int]) -> PCo
 
 
 def _documents(task: Numbered, corpus: Shipped[Corpus]) -> Iterator[Documents]:
-    with monitor.guard():
-        yield from corpus.get().read(task[1][0]) if task[1] else [Documents([], {}, Trail.loose(0))]
+    yield from corpus.get().read(task[1][0]) if task[1] else [Documents([], {}, Trail.loose(0))]
 
 
 class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
@@ -110,7 +109,7 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
 
     @classmethod
     def resuming(cls, corpus: Corpus, finished: Collection[int] = ()) -> "ReadDocuments":
-        """Reads a corpus that is already matched, but for the units that an earlier run finished."""
+        """Reads a matched corpus, but for the units that an earlier run finished."""
         read = cls([])
         read._corpus, read._skip = corpus, finished
         return read
@@ -134,14 +133,13 @@ def _tokens(task: Numbered, origin: Shipped[Blend | Corpus], vocab_size: int) ->
         yield Tokens.empty()
         return
     unit, limit = task[1]
-    with monitor.guard():
-        for batch in (
-            source.read(unit, limit)
-            if isinstance(source, Blend)
-            else read_ids(source, unit, vocab_size)
-        ):
-            meter.add(batch.trail.progress, len(batch.ids.values), batch.trail.ends_unit)
-            yield batch
+    for batch in (
+        source.read(unit, limit)
+        if isinstance(source, Blend)
+        else read_ids(source, unit, vocab_size)
+    ):
+        meter.add(batch.trail.progress, len(batch.ids.values), batch.trail.ends_unit)
+        yield batch
 
 
 class ReadTokens(beam.PTransform[PBegin, PCollection[Tokens]]):

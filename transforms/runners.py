@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
-from apache_beam.pvalue import PValue
+from apache_beam.pvalue import PCollection, PValue
 
 from tokenbeam.errors import UsageError
 from tokenbeam.machine import CLUSTER_WORKERS, cpu_count
@@ -53,7 +53,7 @@ def _run_if_sound(run: Any, pipeline: beam.Pipeline, options: Any) -> Any:
 
 def prepare(value: PValue | beam.Pipeline) -> None:
     """Refuses what would run wrongly. Every public transform begins with this."""
-    if isinstance(value, beam.PCollection) and not value.windowing.is_default():
+    if isinstance(value, PCollection) and not value.windowing.is_default():
         raise UsageError(
             "tokenbeam's transforms batch their input, so they need the global window."
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.metrics import Metrics
+from apache_beam.metrics.metric import Metrics
 from apache_beam.pvalue import PCollection
 
 from tokenbeam import monitor
@@ -30,7 +30,6 @@ class _TokenizeFn(beam.DoFn):
         reference_only: bool,
         skip_bad: bool,
     ) -> None:
-        super().__init__()
         self._tokenizer, self._origin = tokenizer, origin
         self._reference_only, self._skip_bad = reference_only, skip_bad
         self._counters = [
@@ -45,13 +44,12 @@ class _TokenizeFn(beam.DoFn):
         return origin.sources[number].file(origin.inputs).uri if origin else "An element"
 
     def process(self, batch: Documents) -> Iterator[Tokens]:
-        with monitor.guard():
-            engine = load_engine(self._tokenizer.get(), self._reference_only)
-            tokens = tokenize(batch, engine, self._skip_bad, self._file)
-            amounts = (len(tokens.ids), int(tokens.text_bytes.sum()), len(tokens.ids.values))
-            for counter, amount in zip(self._counters, amounts):
-                counter.inc(amount)
-            self._meter.add(batch.trail.progress, amounts[2], batch.trail.ends_unit)
+        engine = load_engine(self._tokenizer.get(), self._reference_only)
+        tokens = tokenize(batch, engine, self._skip_bad, self._file)
+        amounts = (len(tokens.ids), int(tokens.text_bytes.sum()), len(tokens.ids.values))
+        for counter, amount in zip(self._counters, amounts):
+            counter.inc(amount)
+        self._meter.add(batch.trail.progress, amounts[2], batch.trail.ends_unit)
         yield tokens
 
 

@@ -10,7 +10,6 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
-from tokenbeam import monitor
 from tokenbeam.batches import Tokens
 from tokenbeam.errors import UsageError
 from tokenbeam.manifest import Input, Manifest, Source
@@ -34,7 +33,6 @@ _NOTHING: Named = ("", None)
 
 class _WriteParts(beam.DoFn):
     def __init__(self, job: Shipped[Job]) -> None:
-        super().__init__()
         self._job = job
 
     def start_bundle(self) -> None:
@@ -44,8 +42,7 @@ class _WriteParts(beam.DoFn):
         if batch.trail.unit is None and self._job.get().origin.units:  # every unit was finished
             yield _NOTHING
             return
-        with monitor.guard():
-            summary = self._collector.add(batch)
+        summary = self._collector.add(batch)
         if summary:
             yield summary.name, summary
 
@@ -56,8 +53,7 @@ class _WriteParts(beam.DoFn):
 
 
 def _plan(summaries: dict[str, Summary | None], job: Shipped[Job]) -> Plan:
-    with monitor.guard():
-        return start_plan(job.get(), filter(None, summaries.values()))
+    return start_plan(job.get(), filter(None, summaries.values()))
 
 
 def _collection(id_field: str | None) -> Origin:
@@ -142,7 +138,7 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
         if not job.origin.units:  # the collection may be empty
             nothing = tokens.pipeline | "Nothing" >> beam.Create([_NOTHING]).with_output_types(Any)
             summaries = (summaries, nothing) | beam.Flatten()
-        state: PCollection[Any] = gather(summaries, ToDict()) | "Plan" >> beam.Map(_plan, shipped)
+        state: PCollection[Any] = gather(summaries, ToDict) | "Plan" >> beam.Map(_plan, shipped)
         for number, (step, parallel) in enumerate(schedule(job), 1):
             state |= f"{number}.{step.name}" >> RunPass(step, shipped, parallel)
         state.element_type = Manifest

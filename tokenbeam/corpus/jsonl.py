@@ -76,7 +76,8 @@ def _parse_one(line: bytes, scan: Scan) -> list[Any]:
     except RecursionError:
         return scan.only(_TOO_DEEP)
     except json.JSONDecodeError as error:
-        detail = f"the line is not valid JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1})"
+        cause = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
+        detail = f"the line is not valid JSON ({cause})"
         if b"\r" in line.rstrip():
             detail += "; lines must end in LF or CRLF, not in CR alone"
         elif line.strip() in (b"{", codecs.BOM_UTF8 + b"{"):

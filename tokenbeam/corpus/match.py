@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 import msgspec
 
@@ -36,7 +37,11 @@ class _Found(msgspec.Struct):
 
 
 def _common_folder(files: Sequence[tuple[str, File]]) -> str:
-    return os.path.commonprefix([file.uri for _, file in files]).rpartition("/")[0]
+    uris = [file.uri for _, file in files]
+    first, last = min(uris).split("/")[:-1], max(uris).split("/")[:-1]
+    return "/".join(
+        step for step, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last))
+    )
 
 
 class Matcher:
@@ -57,7 +62,7 @@ class Matcher:
     def match(self, addresses: Sequence[str], val_addresses: Sequence[str]) -> None:
         if self._selection.revision and not any(a.startswith("hf://") for a in addresses):
             raise UsageError("--revision applies to hf://datasets/ inputs alone.")
-        # Validation files come first, so that a glob which also matches them does not train on them.
+        # Validation files come first, so that a glob which also matches them leaves them out.
         val = [self._find(address, Selection(), "val") for address in val_addresses]
         val = [self._first_seen(one) for one in val]
         found = [self._find(address, self._selection, None) for address in addresses]
@@ -136,7 +141,7 @@ class Matcher:
     ) -> list[str]:
         """The names that are data: not clutter, not tokenbeam's own output, and of a known type."""
         ours = own_files(folder, files)
-        names = []
+        names: list[str] = []
         for name in files if pattern is None else filter(pattern.fullmatch, files):
             if name in ours or is_clutter(name) or files[name].uri in self._ignore:
                 continue

@@ -27,6 +27,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "bz2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,
 }
+_INVALID: Any = (OSError, igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError)
 _NOT_TEXT = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data. Run `git lfs pull`",
     b"\xff\xfe": "is UTF-16. Save it as UTF-8",
@@ -68,7 +69,7 @@ class Records(msgspec.Struct, gc=False):
 
 
 class Stripe:
-    """A share of a file that cannot be entered in the middle: every `count`-th run of `size` bytes."""
+    """A share of a file that must be read from its start: each `count`-th run of `size` bytes."""
 
     def __init__(self, number: int = 0, count: int = 1, size: int = 1) -> None:
         self._number, self._count, self._size, self._seen = number, count, size, 0
@@ -148,7 +149,7 @@ class Scan:
                     decompressor = _DECOMPRESSORS[codec]()
                 try:
                     chunk = decompressor.decompress(data, BLOCK)
-                except (OSError, igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError) as error:
+                except _INVALID as error:
                     raise self.damaged(f"it is not valid {codec} data ({error})") from error
                 if chunk:
                     yield chunk

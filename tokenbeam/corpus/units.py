@@ -55,7 +55,7 @@ class _Cutter:
     def stripes(
         self, number: int, weight: int, start: int = 0, stop: int | None = None
     ) -> list[Unit]:
-        """Each stripe passes over the others' data, so there are stripes only if cores would idle."""
+        """A stripe passes over the others' data, so there are several only if cores would idle."""
         kind, codec = type_of(self.files[number], self.reading)
         passes_quickly = kind in ("jsonl", "parquet", "arrow") and codec not in ("bz2", "xz")
         wanted = (

@@ -37,7 +37,7 @@ class Datatrove(Format):
 
     def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:
         first = f"{_tokenizer_name(manifest, folder)}|{2 if manifest.dtype == 'uint16' else 4}"
-        counts = {}
+        counts: dict[str, int] = {}
         for name, split in manifest.splits.items():
             counts |= {shard.path: shard.tokens for shard in split.shards}
             counts[f"{name}/{manifest.options.name or self.prefix}.ds"] = split.tokens

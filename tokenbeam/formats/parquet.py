@@ -3,6 +3,7 @@
 import bisect
 import functools
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def _lists(values: Array, bounds: Array) -> pa.Array:
 
 
 class _Tokens:
-    """Hands out a page's tokens in whatever amounts are asked for, keeping the rest for the next."""
+    """Hands out a page's tokens in any amounts, and keeps the rest for the next page."""
 
     def __init__(self) -> None:
         self.held: list[Array] = []
@@ -49,7 +50,7 @@ def _row_groups(shard: ShardInfo, pages: Iterator[Page]) -> Iterator[list[pa.Arr
         if shard.layout.packing == "best-fit":  # whose pages are whole rows
             is_text = from_arrow(page.index["source"]) >= 0
             lengths, firsts = lengths[is_text], np.searchsorted(pieces[:-1][is_text], bounds)
-        for a, b in zip(cuts, cuts[1:]):
+        for a, b in pairwise(cuts):
             columns = [_lists(tokens.take(bounds[b] - bounds[a]), bounds[a : b + 1])]
             if shard.layout.packing == "best-fit":
                 columns.append(_lists(lengths[firsts[a] : firsts[b]], firsts[a : b + 1]))

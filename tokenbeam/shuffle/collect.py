@@ -43,30 +43,33 @@ def _id_bytes(value: object) -> bytes:
 
 
 class _Buffer:
-    """One split's documents on their way into a part. Its memory serves part after part."""
+    """One split's documents on their way into a part. Its memory serves part after part.
+
+    The markers come first in it, and are put around each document as the part is gathered.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._values = np.empty(PART_COST + (1 << 20), job.part_dtype)
+        self._values[: job.markers.count] = [*job.markers.before, *job.markers.after]
         self.clear()
 
     def clear(self) -> None:
         self._entries: list[Array] = []
         self._ids: list[Ragged] = []
-        self._used = self.cost = 0
-        self.order = (0, 0)
+        self._used, self.cost, self.order = self._job.markers.count, 0, (0, 0)
 
     def add(self, batch: Tokens) -> None:
-        job, trail = self._job, batch.trail
-        marked = job.markers.around(batch.ids)
-        end = self._used + len(marked.values)
+        job, trail, values = self._job, batch.trail, batch.ids.values
+        end = self._used + len(values)
         if end > len(self._values):
-            self._values = np.concatenate(
-                [self._values[: self._used], np.empty_like(self._values, shape=len(marked.values))]
-            )
-        self._values[self._used : end] = marked.values
-        entries = np.zeros(len(marked), ENTRY)
-        entries["length"], entries["bytes"] = marked.lengths, batch.text_bytes
+            self._values = np.resize(self._values, end)
+        self._values[self._used : end] = values
+        entries = np.zeros(len(batch.ids), ENTRY)
+        entries["length"], entries["bytes"] = (
+            batch.ids.lengths + job.markers.count,
+            batch.text_bytes,
+        )
         if job.id_field:
             self._ids.append(Ragged.of_bytes(list(map(_id_bytes, batch.field(job.id_field)))))
         if job.origin.units:
@@ -82,17 +85,19 @@ class _Buffer:
                 int(trail.places[0]),
             )
         self._entries.append(entries)
-        self._used, self.cost = end, self.cost + len(marked.values) + DOCUMENT_COST * len(entries)
+        self._used, self.cost = end, self.cost + len(values) + DOCUMENT_COST * len(entries)
 
     def pile(self) -> Pile:
-        entries = np.concatenate(self._entries)
-        tokens = Ragged(self._values, bounds_of(entries["length"]))
-        return Pile(
-            entries,
-            tokens,
-            np.arange(len(entries)),
-            Ragged.concat(self._ids) if self._ids else None,
+        entries, markers = np.concatenate(self._entries), self._job.markers
+        lengths = np.concatenate(
+            [np.ones(markers.count, np.int32), entries["length"] - markers.count]
         )
+        items = np.tile(np.arange(markers.count), (len(entries), 1))
+        items = np.insert(
+            items, len(markers.before), np.arange(markers.count, len(lengths)), axis=1
+        )
+        ids = Ragged.concat(self._ids) if self._ids else None
+        return Pile(entries, Ragged(self._values, bounds_of(lengths)), items, ids)
 
 
 class Collector:

@@ -10,7 +10,8 @@ import numpy as np
 
 from tokenbeam import storage
 from tokenbeam.errors import UsageError
-from tokenbeam.formats import Format, get_format
+from tokenbeam.formats import BARE, get_format
+from tokenbeam.formats.base import Format
 from tokenbeam.hashing import fingerprint
 from tokenbeam.options import DEFAULT_SHARD_TOKENS, Layout
 from tokenbeam.origin import Origin, in_order
@@ -78,7 +79,7 @@ class Job(msgspec.Struct, kw_only=True):
 
     @property
     def part_dtype(self) -> np.dtype[Any]:
-        return np.dtype(Format().dtype(self.tokenizer.vocab_size))
+        return np.dtype(BARE.dtype(self.tokenizer.vocab_size))
 
     @property
     def id_field(self) -> str | None:

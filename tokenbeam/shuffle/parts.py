@@ -66,7 +66,7 @@ class Part(msgspec.Struct, gc=False):
 
 
 class Pile(msgspec.Struct):
-    """Documents in memory. Document `i` has `entries[i]`, `tokens[items[i]]` and `ids[i]`."""
+    """Documents in memory: number `i` has `entries[i]`, `ids[i]`, and `items[i]` of `tokens`."""
 
     entries: Array
     tokens: Ragged
@@ -104,7 +104,7 @@ def write_part(job: Job, name: str, split: str, pile: Pile, depth: int = 0) -> P
 
     def write() -> storage.Digest:
         # Not synced: parts that outlive their run are checked before they are used again.
-        blocks = chain(head, pile.tokens.blocks(pile.items[order]))
+        blocks = chain(head, pile.tokens.blocks(pile.items[order].ravel()))
         return storage.write(part_uri(job, name), blocks, durable=False)
 
     digest = storage.retry(write)

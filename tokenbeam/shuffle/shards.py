@@ -50,7 +50,7 @@ class Written(msgspec.Struct):
 
 
 class _Laid:
-    """A bucket laid out. Holds the tokens between two positions of the split, once they are needed."""
+    """A bucket laid out. Fetches the tokens between two positions of the split on demand."""
 
     def __init__(self, job: Job, bucket: Bucket, start: int, stop: int) -> None:
         self.bucket, self._job, self._range = bucket, job, (start, stop)

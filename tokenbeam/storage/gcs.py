@@ -9,7 +9,7 @@ from typing import Any
 
 from google.api_core.exceptions import GoogleAPICallError, RetryError
 from google.auth.exceptions import DefaultCredentialsError, RefreshError, TransportError
-from google.cloud import storage
+from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from requests import RequestException
 from requests.adapters import HTTPAdapter
@@ -44,7 +44,7 @@ def _file(blob: Any) -> File:
 class GcsStore(Store):
     def __init__(self) -> None:
         with _errors("gs://"):
-            self._client = storage.Client(project=None)
+            self._client = Client(project=None)
         for scheme in ("http://", "https://"):
             self._client._http.mount(scheme, HTTPAdapter(pool_maxsize=4 * THREADS))
 

@@ -1,4 +1,4 @@
-"""A seekable view of a file on any store, which fetches ahead the ranges it is told will be read."""
+"""A seekable view of a file on any store, which fetches the expected ranges ahead."""
 
 import bisect
 import io

@@ -54,12 +54,21 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
 FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 
 
+class _Unknown(msgspec.Struct):
+    unk_id: int | None = None
+    unk_token: str | None = None
+
+
+class _Outline(msgspec.Struct):
+    model: _Unknown
+
+
 def freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> FrozenTokenizer:
     """Reads a model's `tokenizer.json` and whichever of its config files there are."""
     from tokenizers import Tokenizer
 
     definition = files["tokenizer.json"]
-    tokenizer = Tokenizer.from_str(definition.decode("utf-8-sig"))
+    tokenizer = Tokenizer.from_str(source := definition.decode("utf-8-sig"))
     tokenizer.no_padding()
     tokenizer.no_truncation()
     config, token_map, model = (
@@ -72,11 +81,9 @@ def freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> Fro
     template = {"bos": added[0], "eos": added[-1]} if added else {}
 
     special = {}
-    for role in ("bos", "eos", "pad", "unk"):
+    for role in ("bos", "eos", "pad"):
         named = config.get(f"{role}_token") or token_map.get(f"{role}_token")
         text = named["content"] if isinstance(named, dict) else named
-        if role == "unk":
-            text = text or getattr(tokenizer.model, "unk_token", None)
         numbered = model.get(f"{role}_token_id")
         numbered = numbered[0] if isinstance(numbered, list) and numbered else numbered
         candidates = [tokenizer.token_to_id(text) if text else None, numbered, template.get(role)]
@@ -86,6 +93,12 @@ def freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> Fro
             if isinstance(id, int) and id >= 0 and (text := tokenizer.id_to_token(id)) is not None:
                 special[role] = Token(text, id)
                 break
+
+    # Configs often name an unknown token that the model never gives.
+    unknown = msgspec.json.decode(source, type=_Outline).model
+    id = unknown.unk_id if unknown.unk_token is None else tokenizer.token_to_id(unknown.unk_token)
+    if id is not None:
+        special["unk"] = Token(str(tokenizer.id_to_token(id)), id)
 
     ours = config.get("tokenbeam", {})
     return FrozenTokenizer(

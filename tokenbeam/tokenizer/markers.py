@@ -1,12 +1,8 @@
 """The tokens that go before and after each document, and the one that pads rows."""
 
 import msgspec
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tokenbeam.errors import UsageError, listed
-from tokenbeam.ragged import Ragged
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
 from tokenbeam.tokenizer.reference import vocabulary
 
@@ -39,17 +35,6 @@ class Markers(msgspec.Struct, frozen=True):
                 "end-of-text token with --eos-token."
             ]
         return []
-
-    def around(self, documents: Ragged) -> Ragged:
-        if not self.count or not len(documents):
-            return documents
-        dtype = documents.values.dtype
-        ids = np.array([*self.before, *self.after], dtype)
-        before, after, nothing = Ragged(
-            ids, np.array([0, len(self.before), *[len(ids)] * 2])
-        ).binary()
-        joined: pa.Array = pc.binary_join_element_wise(before, documents.binary(), after, nothing)
-        return Ragged.of_binary(joined, dtype)
 
 
 def find_token(tokenizer: FrozenTokenizer, choice: str | int, option: str) -> Token:

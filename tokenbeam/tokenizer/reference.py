@@ -22,19 +22,20 @@ class _Outline(msgspec.Struct):
 
 
 class Definition:
-    """A `tokenizer.json` cut down to what turns text into ids: no template, truncation or padding."""
+    """A `tokenizer.json` cut down to what makes ids: no template, truncation or padding."""
 
     def __init__(self, frozen: FrozenTokenizer) -> None:
         text = frozen.definition.removeprefix(b"\xef\xbb\xbf")
         outline = msgspec.json.decode(text, type=_Outline)
         self.added_tokens = outline.added_tokens
         self.normalizer, self.pre_tokenizer = outline.normalizer, outline.pre_tokenizer
-        self.model: dict[str, Any] = msgspec.json.decode(outline.model, type=dict[str, msgspec.Raw])
+        self.model: dict[str, Any] = {}
+        self.model.update(msgspec.json.decode(outline.model, type=dict[str, msgspec.Raw]))
         self.kind = "BPE" if "merges" in self.model else "Unigram"
         if "merges" not in self.model and bytes(self.model["vocab"])[:1] == b"{":
             self.kind = "WordPiece"
         if self.kind == "BPE":
-            self.model |= {"type": "BPE", "dropout": None}
+            self.model["type"], self.model["dropout"] = "BPE", None
         markers = {token.text for role, token in frozen.special.items() if role in ("bos", "eos")}
         for token in self.added_tokens:
             token["special"] = token["special"] or token["content"] in markers

@@ -21,7 +21,7 @@ from tokenbeam.version import VERSION
 DEFAULT = "openai-community/gpt2"
 _CONFIGS = (*FILES, "config.json")
 _VOCABULARIES = ("*.model", "*.spm", "vocab.*", "merges.txt", "added_tokens.json", "tekken.json")
-_TIKTOKEN = re.compile(r"[a-z]+\d+k_[a-z]+")
+TIKTOKEN_NAME = re.compile(r"[a-z]+\d+k_[a-z]+")
 _CACHE_SECONDS = 24 * 3600
 
 
@@ -39,7 +39,7 @@ def load_tokenizer(source: Any) -> FrozenTokenizer:
     name = os.fspath(source)
     if not storage.is_local(name) or os.path.exists(storage.absolute(name)):
         return _from_path(storage.absolute(name))
-    if _TIKTOKEN.fullmatch(name):
+    if TIKTOKEN_NAME.fullmatch(name):
         return _cached(name, _from_tiktoken)
     if name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", name):
         raise TokenbeamError(f"The tokenizer {name} is not a file or folder, nor a Hub id.")

@@ -35,7 +35,7 @@ def _steps(part: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
 
 def _marks_every_word(step: dict[str, Any]) -> bool:
     scheme = step.get("prepend_scheme", "always" if step.get("add_prefix_space", True) else "never")
-    return step["type"] == "Metaspace" and scheme == "always" and step.get("split", True)
+    return (step["type"], scheme, step.get("split", True)) == ("Metaspace", "always", True)
 
 
 def _pairs(characters: str) -> Array:
