@@ -120,7 +120,7 @@ class Dataflow:
             result.wait_until_finish()
         except KeyboardInterrupt:
             terminal.tell(
-                f"The job goes on. Stop it: gcloud dataflow jobs cancel {id} --region {cloud.region}"
+                f"It goes on until: gcloud dataflow jobs cancel {id} --region {cloud.region}"
             )
             raise
         except Exception as error:

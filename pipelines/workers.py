@@ -40,6 +40,8 @@ def _exit_with_parent() -> None:
 
 
 def _portable(error: BaseException) -> BaseException:
+    while "[while running" in str(error) and error.__context__:  # Beam's copy of the error
+        error = error.__context__
     try:
         copy: BaseException = pickle.loads(pickle.dumps(error))
     except Exception:
@@ -54,7 +56,7 @@ def _serve(line: Connection) -> None:
     monitor.listen(lambda report: line.send(("progress", report)))
     stages: dict[str, Any] = {}
     manager: Any = SimpleNamespace(_process_bundle_descriptors=stages)
-    state: Any = None
+    state: Any = beam_handlers.StateServicer()
     worker: Any = beam_handlers.EmbeddedWorkerHandler(None, state, state, manager)
     while True:
         stage, request, inputs = line.recv()

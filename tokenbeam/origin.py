@@ -49,7 +49,7 @@ class Origin(msgspec.Struct, kw_only=True):
 def unit_size(weight: int, workers: int) -> int:
     """Small enough that workers end together, and large enough to put off a merge round."""
     count = max(2 * workers, min(16 * workers, 384))
-    return max(1 << 19, min(LARGEST_UNIT, weight // count))
+    return min(LARGEST_UNIT, max(1 << 19, weight // count))
 
 
 def in_order(splits: Iterable[str]) -> list[str]:

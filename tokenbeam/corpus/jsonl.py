@@ -19,6 +19,7 @@ from tokenbeam.errors import TokenbeamError
 _LENIENT = json.JSONDecoder(strict=False, parse_int=lambda n: int(n) if len(n) < 4000 else n)
 _TOO_DEEP = Bad("too_deep", "the JSON is nested more than 500 levels deep")
 _SPACE = re.compile(r"[ \t\r\n]*")
+_OUR_COUNTS = re.compile(rb'\{\n(  "\w+": \d+,\n)+  "training_tokens_count": ')
 _ABSENT = object()
 _REFUSED = (msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError)
 
@@ -118,6 +119,8 @@ def read_json(scan: Scan) -> Iterator[Records]:
         offset += passed
     elif is_array(head := next(chunks, b"")):
         yield from scan.batched(_array_items(chain([head], chunks), scan), is_unicode=False)
+        return
+    elif _OUR_COUNTS.match(head):
         return
     stop = scan.stop or float("inf")
     limit = scan.reading.max_document_bytes

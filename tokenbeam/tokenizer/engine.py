@@ -10,6 +10,7 @@ import numpy as np
 
 from tokenbeam.errors import EngineMismatch
 from tokenbeam.ragged import Ragged
+from tokenbeam.tokenizer.fast import Fastokens
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.reference import Reference
 from tokenbeam.tokenizer.words import WordCache
@@ -20,21 +21,10 @@ _LONGEST_CHECKED = 16_000
 _LOCK = threading.Lock()
 
 
-class Fastokens:
-    name = "fastokens"
-
-    def __init__(self, definition: str) -> None:
-        self._tokenizer = fastokens.Tokenizer.from_json_str(definition)
-
-    def encode(self, texts: list[str]) -> Ragged:
-        ids, bounds = self._tokenizer.encode_batch_flat(texts, split_special_tokens=True)
-        return Ragged(np.frombuffer(ids, "<u4"), np.frombuffer(bounds, "<i8"))
-
-
 def _fastest(reference: Reference) -> Fastokens | WordCache | Reference:
     if reference.definition.kind == "BPE":
         with contextlib.suppress(ValueError):
-            return Fastokens(reference.definition.text())
+            return Fastokens(reference.definition)
     return (reference.name == "tokenizers" and WordCache.for_definition(reference)) or reference
 
 

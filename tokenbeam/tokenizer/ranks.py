@@ -55,6 +55,9 @@ def to_files(encoding: "tiktoken.Encoding") -> dict[str, bytes]:
     vocab = {token.decode("latin-1").translate(_SPELLING): rank for token, rank in by_rank}
     merges = [pair for token in vocab if (pair := _last_merge(token, vocab))]
     special = {id: text for text, id in reversed(encoding._special_tokens.items())}
+    # fastokens wants every id to have a token. No text can spell one with a space in it.
+    taken = {*vocab.values(), *special}
+    others = special | {id: f"<unused {id}>" for id in range(max(taken)) if id not in taken}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     definition = {
         "version": "1.0",
@@ -67,7 +70,7 @@ def to_files(encoding: "tiktoken.Encoding") -> dict[str, bytes]:
         "model": {
             "type": "BPE",
             "ignore_merges": len(merges) + 256 < len(vocab),
-            "vocab": vocab | {text: id for id, text in sorted(special.items())},
+            "vocab": vocab | {text: id for id, text in sorted(others.items())},
             "merges": merges,
         },
     }
@@ -102,6 +105,6 @@ def to_encoding(definition: bytes, pattern: str) -> "tiktoken.Encoding":
     ranks = {
         text.translate(_BYTES).encode("latin-1"): rank
         for text, rank in parsed.model.vocab.items()
-        if text not in special
+        if text not in special and " " not in text
     }
     return tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens=special)

@@ -1,0 +1,102 @@
+"""Which files an input names, and which split each goes to."""
+
+import gzip
+import os
+
+import datasets
+import pytest
+
+from tests.support import TEXTS, documents, jsonl, manifest_of, read_texts, reference, write, write_jsonl
+from tokenbeam.corpus.corpus import find_corpus
+from tokenbeam.errors import TokenbeamError
+
+
+def fill(folder, *names):
+    for name in names:
+        write_jsonl(folder / name, [name])
+    return folder
+
+
+def splits(*inputs, val=()):
+    corpus = find_corpus(list(map(str, inputs)), list(map(str, val)), workers=1)
+    return {source.name: source.split for source in corpus.sources}
+
+
+def test_a_folder_keeps_its_splits_and_loses_no_file(cli, tmp_path, out):
+    expected = {
+        "part-0.jsonl": "train",
+        "interval.jsonl": "train",
+        "train/a.jsonl": "train",
+        "Validation.jsonl": "val",
+        "dev/a.jsonl": "val",
+        "wiki.valid.jsonl": "val",
+        "test-00.jsonl": "test",
+    }
+    folder = fill(tmp_path / "in", *expected)
+    assert splits(folder) == expected
+    result = cli("tokenize", folder, "--output", out)
+    assert "Validation.jsonl, dev/a.jsonl, wiki.valid.jsonl" in result.out
+    assert documents(out, "test") == reference(["test-00.jsonl"])
+    assert list(cli("count", folder, "--split", "validation", "--json").json["splits"]) == ["val"]
+    assert "It has: " in cli("count", folder, "--split", "nothing", status=2).err
+
+
+def test_files_and_globs_named_directly_are_train(tmp_path):
+    fill(tmp_path, "validation.jsonl", "d/1.jsonl", "d/e/test.jsonl")
+    assert splits(tmp_path / "validation.jsonl") == {"validation.jsonl": "train"}
+    for pattern in ("d/**/*.jsonl", "d/**.jsonl", "d/*", "[cd]"):
+        assert splits(tmp_path / pattern) == {"1.jsonl": "train", "e/test.jsonl": "train"}
+    assert splits(tmp_path / "d/?.jsonl") == {"1.jsonl": "train"}
+
+
+def test_a_file_is_read_once(tmp_path):
+    folder = fill(tmp_path / "in [1]", "a.jsonl", "b.jsonl")
+    os.symlink(folder / "a.jsonl", folder / "link.jsonl")
+    os.symlink(folder, folder / "loop")
+    assert sorted(read_texts(folder, folder / "*.jsonl", folder / "../in [1]/a.jsonl")) == ["a.jsonl", "b.jsonl"]
+    assert splits(folder / "[ab].jsonl", val=[folder / "b.jsonl"]) == {"a.jsonl": "train", "b.jsonl": "val"}
+
+
+def test_a_file_beside_its_compressed_copy_is_refused(tmp_path):
+    write(fill(tmp_path, "a.jsonl") / "a.jsonl.gz", gzip.compress(jsonl(["a.jsonl"])))
+    with pytest.raises(TokenbeamError, match="look like the same data"):
+        splits(tmp_path)
+    assert splits(tmp_path / "*.gz") == {"a.jsonl.gz": "train"}
+
+
+def test_clutter_and_own_output_are_passed_over_and_unknown_files_named(cli, corpus):
+    fill(corpus, "_SUCCESS", "README.md", "LICENSE.txt", ".hidden.jsonl", ".git/a.jsonl", "a.crc", "dump.xml")
+    cli("count", corpus, "--output", corpus / "counts.json")
+    for output in (corpus / "first", corpus, corpus / "second"):
+        result = cli("tokenize", corpus, "--output", output, "--format", "parquet")
+        assert manifest_of(output)["splits"]["train"]["documents"] == 300
+        assert "unknown type were not read (1): dump.xml" in result.out
+    assert cli("count", *corpus.glob("[!d]*"), "--json").json["documents"] == 300
+
+
+def test_inputs_that_are_wrong(cli, tmp_path, corpus):
+    assert "*.csv matches no file" in cli("count", corpus / "*.csv", status=1).err
+    assert "does not exist" in cli("count", corpus, tmp_path / "typo", status=1).err
+    assert "--file-type" in cli("count", fill(tmp_path, "dump") / "dump", status=2).err
+    assert cli("count", tmp_path / "dump", "--file-type", "jsonl", "--json").json["documents"] == 1
+    wrong = cli("count", corpus, "--text-field", "body", "--on-bad-record", "skip", status=1)
+    assert "only: 'id', 'text'" in wrong.err
+    assert "no field 'url'" in cli("count", corpus, "--id-field", "url", status=1).err
+    os.symlink(tmp_path / "gone", corpus / "broken.jsonl")
+    assert "broken.jsonl" in cli("count", corpus, status=1).err
+
+
+def test_inputs_from_unrelated_places_name_no_folder(gcs, corpus):
+    remote = write_jsonl(f"{gcs.bucket()}/data/a.jsonl", ["a"])
+    assert list(splits(corpus / "part-0.jsonl", remote)) == ["input-1/part-0.jsonl", "input-2/a.jsonl"]
+
+
+def test_what_the_datasets_library_keeps_on_disk(tmp_path):
+    files = {"train": write_jsonl(tmp_path / "a.jsonl", TEXTS[:50]), "validation": write_jsonl(tmp_path / "b.jsonl", TEXTS[50:60])}
+    loaded = datasets.load_dataset("json", data_files={k: str(v) for k, v in files.items()}, cache_dir=str(tmp_path / "cache"))
+    loaded.save_to_disk(str(tmp_path / "saved"), num_shards={"train": 3, "validation": 1})
+    for copy in (loaded, datasets.load_from_disk(str(tmp_path / "saved"))):
+        copy.map(lambda row: {"more": 1})  # leaves cache files with the same text
+    for folder in ("cache", "saved"):
+        assert read_texts(tmp_path / folder) == TEXTS[:60]
+        assert sorted(set(splits(tmp_path / folder).values())) == ["train", "val"]

@@ -1,0 +1,44 @@
+"""The fastokens engine, and the rewrites that let it take more tokenizers, or take them faster."""
+
+import copy
+from typing import Any
+
+import fastokens
+import numpy as np
+
+from tokenbeam.ragged import Ragged
+from tokenbeam.tokenizer.reference import Definition
+
+
+def _is_plain_metaspace(definition: Definition, ordinary: list[dict[str, Any]]) -> bool:
+    """Whether the pre-tokenizer only marks spaces and the text's start, as Llama 2's and Mistral's."""
+    step = definition.pre_tokenizer or {}
+    scheme = step.get("prepend_scheme")
+    return (
+        (step.get("type"), step.get("replacement"), step.get("split")) == ("Metaspace", "▁", False)
+        and definition.normalizer is None
+        and (scheme == "first" or (scheme == "always" and not ordinary))
+        and not any(t["lstrip"] or t["single_word"] or {" ", "▁"} & {*t["content"]} for t in ordinary)
+    )
+
+
+class Fastokens:
+    """Raises `ValueError` for a tokenizer that fastokens cannot load."""
+
+    name = "fastokens"
+
+    def __init__(self, definition: Definition) -> None:
+        definition = copy.copy(definition)
+        ordinary = [token for token in definition.added_tokens if not token["special"]]
+        self._unmarked: tuple[str, ...] = ("",)  # starts of texts that get no space put before them
+        if _is_plain_metaspace(definition, ordinary):
+            definition.pre_tokenizer = None
+            definition.normalizer = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+            self._unmarked = (" ", "▁", *(token["content"] for token in ordinary))
+        self._tokenizer = fastokens.Tokenizer.from_json_str(definition.text())
+
+    def encode(self, texts: list[str]) -> Ragged:
+        if self._unmarked[0]:
+            texts = [" " + t if t and not t.startswith(self._unmarked) else t for t in texts]
+        ids, bounds = self._tokenizer.encode_batch_flat(texts, split_special_tokens=True)
+        return Ragged(np.frombuffer(ids, "<u4"), np.frombuffer(bounds, "<i8"))
