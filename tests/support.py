@@ -20,7 +20,8 @@ from tokenbeam import storage
 from tokenbeam.corpus.corpus import find_corpus
 from tokenbeam.manifest import read_manifest
 from tokenbeam.options import Layout, Reading
-from tokenbeam.shuffle.collect import Collector
+from tokenbeam.shuffle.collect import Collector, finished_units
+from tokenbeam.shuffle.output import check_output, reopen, tidy
 from tokenbeam.shuffle.job import make_job
 from tokenbeam.shuffle.plan import start_plan
 from tokenbeam.shuffle.schedule import schedule
@@ -134,13 +135,18 @@ def read_texts(*inputs, workers=1, unit_bytes=None, **reading):
     return [text for *_, text in sorted(found)]
 
 
-def build(source, output, workers=2, unit_bytes=None, id_field=None, **layout):
+def build(source, output, workers=2, unit_bytes=None, id_field=None, work_dir=None, overwrite=False, **layout):
     """The main job without Beam, for tests that run it hundreds of times."""
     reading, tokenizer = Reading(id_field=id_field), load_tokenizer(small_tokenizer())
     corpus = find_corpus([str(source)], reading=reading, workers=workers, unit_bytes=unit_bytes)
-    job = make_job(corpus, tokenizer, Layout(**layout), str(output))
+    job = make_job(corpus, tokenizer, Layout(**layout), str(output), work_dir, overwrite)
+    if finished := check_output(job):
+        tidy(job)
+        return finished
+    reopen(job)
     collector, engine = Collector(job), load_engine(tokenizer)
-    batches = (batch for n in range(len(corpus.units)) for batch in corpus.read(n))
+    pending = sorted(set(range(len(corpus.units))) - finished_units(job))
+    batches = (batch for n in pending for batch in corpus.read(n))
     state = start_plan(job, filter(None, [collector.add(tokenize(b, engine, False, str)) for b in batches]))
     for step, _ in schedule(job):
         state = step.run(job, state)

@@ -18,10 +18,10 @@ def test_help_does_not_import_beam():
         assert "usage: tokenbeam" in done.stdout and "apache_beam" not in done.stderr
 
 
-def test_a_run_makes_no_noise_and_no_socket(corpus, out, tmp_path):
+def test_a_run_makes_no_noise_and_no_connection(corpus, out, tmp_path):
     script = (
         "import grpc, sys; grpc.server = None\n"
-        "sys.addaudithook(lambda event, _: event in ('socket.bind', 'socket.connect') and sys.exit(9))\n"
+        "import socket; socket.socket.listen = socket.socket.connect = None\n"
         "from tokenbeam.pipelines.cli import run; run()"
     )
     words = command("tokenize", corpus, "--output", out, "--runner", "DirectRunner", "--direct_running_mode=multi_processing")[3:]

@@ -125,7 +125,7 @@ def sources(tmp_path, small):
 def by_source(folder):
     tokens, dataset = Counter(), tokenbeam.open(folder)
     for ids in dataset:
-        tokens["AB"[int(dataset.decode(ids[:1])[0]) - 1]] += len(ids)
+        tokens["AB"[int(dataset.decode(ids[:2], markers=False)[0]) - 1]] += len(ids)
     return tokens
 
 

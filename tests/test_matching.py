@@ -71,7 +71,7 @@ def test_clutter_and_own_output_are_passed_over_and_unknown_files_named(cli, cor
         result = cli("tokenize", corpus, "--output", output, "--format", "parquet")
         assert manifest_of(output)["splits"]["train"]["documents"] == 300
         assert "unknown type were not read (1): dump.xml" in result.out
-    assert cli("count", *corpus.glob("[!d]*"), "--json").json["documents"] == 300
+    assert cli("count", *corpus.glob("[!d.L]*"), "--json").json["documents"] == 300
 
 
 def test_inputs_that_are_wrong(cli, tmp_path, corpus):

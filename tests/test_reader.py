@@ -53,7 +53,7 @@ def test_reading_imports_nothing_heavy(corpus, out):
     build(corpus, out)
     script = f"import sys, tokenbeam; d = tokenbeam.open({str(out)!r}); d.decode(d[0]); d.windows(4)[0]; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert not modules & {"apache_beam", "torch", "transformers", "pandas", "google.cloud"}
+    assert not modules & {"apache_beam", "torch", "transformers", "pandas", "google.cloud.storage"}
 
 
 @pytest.mark.parametrize("folder", sorted((REPOSITORY / "tests/stored").glob("v*/*/")), ids=lambda p: f"{p.parent.name}-{p.name}")

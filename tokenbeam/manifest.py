@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -115,7 +115,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     job: str
     format: str
-    dtype: str
+    dtype: Literal["uint16", "uint32", "int32"]
     markers: str
     tokenizer: TokenizerInfo
     skipped: dict[str, int]

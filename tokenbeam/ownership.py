@@ -52,17 +52,18 @@ def owned(manifest: Manifest | None, claim: Claim | None) -> set[str]:
     return set(filter(_SAFE.fullmatch, names))
 
 
-def own_files(folder: str, names: Collection[str]) -> set[str]:
-    """Those of the files below a folder that belong to a dataset, finished or not."""
-    found = set()
-    for name in [name for name in names if name.endswith((MANIFEST, CLAIM))]:
-        base, _, last = name.rpartition("/")
-        dataset, prefix = f"{folder}/{base}".rstrip("/"), base and f"{base}/"
-        with contextlib.suppress(TokenbeamError):  # someone else's manifest
-            manifest = find_manifest(dataset) if last == MANIFEST else None
-            if paths := owned(manifest, read_claim(dataset) if last == CLAIM else None):
-                found |= {name, *(prefix + path for path in paths)}
-    return found
+def files_in(folder: str) -> set[str]:
+    """The addresses of the files of a dataset, finished or not, if this folder holds one."""
+    with contextlib.suppress(TokenbeamError, PermissionError):  # someone else's manifest
+        if names := owned(find_manifest(folder), read_claim(folder)):
+            return {f"{folder}/{name}" for name in (*names, MANIFEST, CLAIM)}
+    return set()
+
+
+def files_below(folder: str, names: Iterable[str]) -> set[str]:
+    """The same for each dataset that some of these files, named from `folder`, are part of."""
+    marked = (f"{folder}/{name}" for name in names if name.endswith((MANIFEST, CLAIM)))
+    return set().union(*map(files_in, {uri.rpartition("/")[0] for uri in marked}))
 
 
 def claimed_by_trainer(format: str, names: Iterable[str]) -> set[str]:

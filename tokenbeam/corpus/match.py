@@ -8,13 +8,12 @@ from itertools import takewhile
 
 import msgspec
 
-from tokenbeam import storage
+from tokenbeam import ownership, storage
 from tokenbeam.corpus import splits as rules
 from tokenbeam.corpus.names import KNOWN, classify, glob_regex, has_wildcard, is_clutter
 from tokenbeam.errors import TokenbeamError, UsageError, listed
 from tokenbeam.manifest import Input, Source
 from tokenbeam.options import NAME, Reading
-from tokenbeam.ownership import own_files
 from tokenbeam.storage import File
 
 # Inputs that share no more than this have nothing to do with each other.
@@ -54,6 +53,7 @@ class Matcher:
         self._commits, self._ignore = commits, set(ignore)
         self._seen: set[tuple[str, str | None]] = set()
         self._real_folder = functools.cache(os.path.realpath)
+        self._files_in = functools.cache(ownership.files_in)
         self._unknown: list[str] = []
         self.inputs: list[Input] = []
         self.sources: list[Source] = []
@@ -100,10 +100,17 @@ class Matcher:
         found.files = [(split or rules.our_name(name), file) for name, file in found.files]
         return found
 
+    def _is_ours(self, uri: str) -> bool:
+        """Whether the job writes this file, or it is part of a dataset around it."""
+        above = [uri.rsplit("/", n)[0] for n in (1, 2)] * (not uri.startswith("hf://"))
+        return uri in self._ignore or any(
+            uri in self._files_in(folder) for folder in above if not folder.endswith(":/")
+        )
+
     def _path(self, uri: str, address: str, selection: Selection | None = None) -> _Found:
         if file := storage.stat(uri):
             name = uri.rpartition("/")[2]
-            if uri in self._ignore or (is_clutter(name) and not classify(name)[0]):
+            if self._is_ours(uri) or (is_clutter(name) and not classify(name)[0]):
                 return _Found([])  # a shell's * matched it
             if not (self._reading.file_type or classify(name)[0]):
                 raise UsageError(
@@ -140,10 +147,11 @@ class Matcher:
         self, folder: str, files: dict[str, File], pattern: re.Pattern[str] | None = None
     ) -> list[str]:
         """The names that are data: not clutter, not tokenbeam's own output, and of a known type."""
-        ours = own_files(folder, files)
+        ours = self._ignore | ownership.files_below(folder, files)
+        ours |= {file.uri for name, file in files.items() if "/" not in name and self._is_ours(file.uri)}
         names: list[str] = []
         for name in files if pattern is None else filter(pattern.fullmatch, files):
-            if name in ours or is_clutter(name) or files[name].uri in self._ignore:
+            if files[name].uri in ours or is_clutter(name):
                 continue
             kind, codec = classify(name)
             plain = name.rpartition(".")[0]

@@ -1,0 +1,229 @@
+"""Crashes, storage errors and work that runs twice, none of which may change a byte."""
+
+import contextlib
+import errno
+import itertools
+import os
+import random
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tests.support import TEXTS, build, command, documents, jsonl, make_texts, manifest_of, reference, snapshot, token_files, write, write_jsonl
+from tokenbeam import storage
+from tokenbeam.corpus.corpus import Corpus
+from tokenbeam.manifest import find_manifest
+from tokenbeam.passes import Pass
+from tokenbeam.verify import CHECK_SHARDS, check_folder
+
+OPERATIONS = ("walk", "stat", "read", "read_into", "create", "delete", "join")
+
+
+@contextlib.contextmanager
+def failing(uri, chosen, code):
+    """Fails the storage operations whose numbers `chosen` picks, before or after their effect."""
+    store, numbers, chance, failed = storage.files.store(uri), itertools.count(), random.Random(0), []
+
+    def fail(number):
+        failed.append(number)
+        raise OSError(code, os.strerror(code))
+
+    def wrap(name, real):
+        def plain(*args):
+            if chosen(number := next(numbers)):
+                if chance.random() < 0.5 or number % 2:
+                    with contextlib.suppress(FileNotFoundError):
+                        real(*args)
+                fail(number)
+            return real(*args)
+
+        @contextlib.contextmanager
+        def create(*args):
+            fails = chosen(number := next(numbers))
+            with real(*args) as target:
+                yield target
+                if fails and number % 2:
+                    fail(number)
+            if fails:
+                fail(number)
+
+        return create if name == "create" else plain
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in OPERATIONS:
+            patch.setattr(store, name, wrap(name, getattr(store, name)))
+        yield failed
+
+
+def assert_whole_or_plainly_not(folder):
+    if manifest := find_manifest(folder):
+        assert CHECK_SHARDS.run(manifest, folder) + check_folder(folder, manifest) == []
+
+
+@pytest.mark.parametrize(("store", "format"), [("local", "megatron"), ("local", "nanogpt"), ("gcs", "nanogpt")])
+def test_each_storage_operation_fails_in_turn(request, tmp_path, store, format, monkeypatch):
+    monkeypatch.setattr("tokenbeam.shuffle.cuts.PIECE_TOKENS", 2000)
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    root = request.getfixturevalue("gcs").bucket() if store == "gcs" else str(tmp_path)
+    source = write_jsonl(f"{root}/in.jsonl", TEXTS[:12])
+    job = {"format": format, "unit_bytes": 7000, "overwrite": True}
+    build(source, f"{root}/clean", **job)
+    expected, names = token_files(f"{root}/clean"), storage.walk(f"{root}/clean").keys()
+    for first in itertools.count():
+        out = f"{root}/{first}"
+        if store == "local":
+            build(source, out, format="npy", num_shards=2)
+        with failing(root, lambda n: n >= first, errno.ENOSPC) as failed, contextlib.suppress(OSError):  # noqa: B023
+            build(source, out, **job)
+        assert_whole_or_plainly_not(out)
+        build(source, out, **job)
+        assert (token_files(out), storage.walk(out).keys()) == (expected, names)
+        storage.delete_folder(out)
+        if not failed:
+            break
+    assert first > 60
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_passing_errors_are_retried(cli, small, corpus, tmp_path, out, seed, monkeypatch):
+    monkeypatch.setattr("tokenbeam.storage.backoff.WAITS", [0] * 6)
+    build(corpus, tmp_path / "clean", num_shards=3)
+    chance = random.Random(seed)
+    with failing(str(out), lambda _: chance.random() < 0.03, errno.EIO):
+        cli("tokenize", corpus, "--output", out, "--num-shards", 3)
+    assert token_files(out) == token_files(tmp_path / "clean")
+
+
+def test_a_busy_bucket_is_waited_for(gcs, corpus, out):
+    numbers, remote = itertools.count(), f"{gcs.bucket()}/out"
+    gcs.fault = lambda _: next(numbers) % 20 == 10 and 503
+    for place in (remote, out):
+        build(corpus, place)
+    assert token_files(remote) == token_files(out)
+
+
+@pytest.mark.parametrize("layout", [{"format": "nanogpt"}, {"format": "olmo", "num_shards": 5, "max_tokens": 60_000}])
+def test_every_task_may_run_twice_and_at_once(small, corpus, tmp_path, out, layout, monkeypatch):
+    monkeypatch.setattr("tokenbeam.shuffle.rewrite.FAN_IN", 4)
+    build(corpus, tmp_path / "clean", **layout)
+
+    def twice(function, *args):
+        with ThreadPoolExecutor(2) as pool:
+            return [future.result() for future in [pool.submit(function, *args) for _ in range(2)]][1]
+
+    def run(step, job, state):
+        tasks = twice(lambda: list(step.tasks(job, state)))
+        results = [twice(step.work, job, task) for task in tasks]
+        step.gather(job, state, results)
+        state = step.gather(job, state, results)
+        if step.name == "Write":  # a straggler, long after the job has ended
+            with contextlib.suppress(Exception):
+                step.work(job, tasks[0])
+        return state
+
+    monkeypatch.setattr(Pass, "run", run)
+    build(corpus, out, **layout)
+    assert token_files(out) == token_files(tmp_path / "clean")
+    assert snapshot(out).keys() == snapshot(tmp_path / "clean").keys()
+
+
+def test_duplicated_bundles(cli, small, corpus, tmp_path, out, monkeypatch):
+    from tokenbeam.pipelines.workers import Pool
+
+    build(corpus, tmp_path / "clean", num_shards=4)
+    counts, real = cli("count", corpus, "--json").json, Pool.run
+
+    def twice(pool, bundle):
+        with ThreadPoolExecutor(2) as threads:
+            return list(threads.map(real, [pool] * 2, [bundle] * 2))[1]
+
+    monkeypatch.setattr(Pool, "run", twice)
+    cli("tokenize", corpus, "--output", out, "--num-shards", 4, "--workers", 4)
+    assert token_files(out) == token_files(tmp_path / "clean")
+    assert snapshot(out).keys() == snapshot(tmp_path / "clean").keys()
+    assert cli("count", corpus, "--json", "--workers", 4).json == counts
+
+
+def test_real_kills(cli, tmp_path, out):
+    source, chance = write_jsonl(tmp_path / "in.jsonl", make_texts(30_000)), random.Random(0)
+    build(source, tmp_path / "clean", num_shards=40)
+    stages = [(".tokenbeam-work/parts/*.json", signal.SIGKILL), (".tokenbeam-work/parts/*.json", signal.SIGINT), ("*.npy", signal.SIGKILL)]
+    for workers, (sign, how) in enumerate(stages, 1):
+        seen = len(list(out.glob(sign)))
+        words = command("tokenize", source, "--output", out, "--num-shards", 40, "--workers", workers)
+        with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+            while process.poll() is None and len(list(out.glob(sign))) == seen:
+                time.sleep(0.005)
+            children = psutil.Process(process.pid).children() if process.poll() is None else []
+            time.sleep(chance.random() / 50)
+            process.send_signal(how)
+            assert b"Traceback" not in process.communicate()[1]
+        assert all(child.status() == "zombie" for child in psutil.wait_procs(children, 1)[1])
+        assert_whole_or_plainly_not(str(out))
+    cli("tokenize", source, "--output", out, "--num-shards", 40)
+    assert token_files(out) == token_files(tmp_path / "clean")
+    assert snapshot(out).keys() == snapshot(tmp_path / "clean").keys()
+
+
+@pytest.fixture
+def stopped(cli, small, corpus, out, monkeypatch):
+    """A job that stopped at a bad record in its last unit. Returns a way to see which units are read."""
+    write(corpus / "part-3.jsonl", '{"text": "last"}\n{oops}\n')
+    monkeypatch.setattr(Corpus, "dealt", lambda _, numbers, workers: list(numbers))
+    cli("tokenize", corpus, "--output", out, "--workers", 1, status=1)
+    log, real = out.parent / "read.log", Corpus.read
+
+    def read(self, number):
+        with open(log, "a") as file:
+            print(*(self.sources[n].name for n in self.units[number].sources), file=file)
+        return real(self, number)
+
+    monkeypatch.setattr(Corpus, "read", read)
+    return lambda: set(log.read_text().split())
+
+
+def test_only_unfinished_units_are_redone(cli, stopped, corpus, out):
+    words = ["tokenize", corpus, "--output", out, "--on-bad-record", "skip", "--num-shards", 2, "--workers", 3]
+    assert "Resuming" in cli(*words).err and stopped() == {"part-3.jsonl"}
+    assert sorted(documents(out)) == sorted(reference([*TEXTS, "last"]))
+    before = storage.walk(str(out))
+    assert "Nothing to do" in cli(*words).out and storage.walk(str(out)) == before
+
+
+def test_work_on_a_changed_file_is_redone(cli, stopped, corpus, out):
+    changed = [text.swapcase() if text.isascii() else text for text in TEXTS[:100]]  # of the same size
+    write(corpus / "part-0.jsonl", jsonl(changed))
+    cli("tokenize", corpus, "--output", out, "--on-bad-record", "skip")
+    assert stopped() == {"part-0.jsonl", "part-3.jsonl"}
+    assert sorted(documents(out)) == sorted(reference([*changed, *TEXTS[100:], "last"]))
+
+
+@pytest.mark.parametrize("change", [["--seed", 1], ["--markers", "both"], ["--text-field", "id"], ["--id-field", "id"]])
+def test_work_for_other_options_is_redone(cli, stopped, corpus, tmp_path, out, change):
+    for place in (out, tmp_path / "fresh"):
+        cli("tokenize", corpus, "--output", place, "--on-bad-record", "skip", *change)
+    assert manifest_of(out)["splits"] == manifest_of(tmp_path / "fresh")["splits"]
+
+
+def test_a_part_lost_to_a_power_cut_is_redone(cli, stopped, corpus, out):
+    for part in out.glob(".tokenbeam-work/parts/*-train-0"):
+        part.write_bytes(bytes(part.stat().st_size))
+    cli("tokenize", corpus, "--output", out, "--on-bad-record", "skip")
+    assert sorted(documents(out)) == sorted(reference([*TEXTS, "last"]))
+
+
+@pytest.mark.parametrize("name", ["tokenize", "count"])
+def test_an_input_that_changes_during_the_run(cli, corpus, out, name, monkeypatch):
+    real = Corpus.read
+
+    def read(self, number):
+        yield from real(self, number)
+        os.utime(corpus / "part-0.jsonl", (1, 1))
+
+    monkeypatch.setattr(Corpus, "read", read)
+    assert "part-0.jsonl changed while the job ran" in cli(name, corpus, "--output", out, status=1).err
+    assert not (out / "manifest.json").exists() and not out.is_file()
