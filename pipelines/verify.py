@@ -35,8 +35,8 @@ def verify(args: argparse.Namespace) -> None:
         from tokenbeam.transforms.shipping import Shipped
 
         prepare(pipeline)
-        begun = start(pipeline, folder, len(shards))
-        return begun | RunPass(CHECK_SHARDS, Shipped(manifest, pipeline), parallel=True)
+        check = RunPass(CHECK_SHARDS, Shipped(manifest, pipeline), parallel=True)
+        return start(pipeline, folder) | check
 
     stages = {"verify": ("Verifying", sum(shard.tokens for shard in shards))}
     problems = venue.run(build, len(shards), stages) + check_folder(folder, manifest)

@@ -46,7 +46,9 @@ def _hub():
 
     files = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"]
     for name, repo in HUB.items():
-        shutil.copytree(snapshot_download(repo, allow_patterns=files), ROOT / name, dirs_exist_ok=True)
+        shutil.copytree(
+            snapshot_download(repo, allow_patterns=files), ROOT / name, dirs_exist_ok=True
+        )
 
 
 def _tiktoken():

@@ -42,7 +42,12 @@ os.environ.update(
 )
 exec((GUARD / "sitecustomize.py").read_text(), {})
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 
@@ -90,6 +95,13 @@ def s3():
 
 
 @pytest.fixture
+def dataflow(gcs):
+    from tests.servers.dataflow import Dataflow
+
+    return Dataflow()
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs a command in this process, with the small tokenizer unless it names another."""
     from tests.support import Result, with_tokenizer
@@ -122,7 +134,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def small(monkeypatch):
-    """Shrinks every size limit, so that a small corpus has many units, parts, buckets and pieces."""
+    """Shrinks every size limit, so that a small corpus has many units, parts and buckets."""
     monkeypatch.setattr("tokenbeam.origin.LARGEST_UNIT", 20_000)
     monkeypatch.setattr("tokenbeam.corpus.scan.BLOCK", 4096)
     monkeypatch.setattr("tokenbeam.corpus.batcher.BLOCK", 4096)

@@ -21,15 +21,14 @@ from tokenbeam.corpus.corpus import find_corpus
 from tokenbeam.manifest import read_manifest
 from tokenbeam.options import Layout, Reading
 from tokenbeam.shuffle.collect import Collector, finished_units
-from tokenbeam.shuffle.output import check_output, reopen, tidy
 from tokenbeam.shuffle.job import make_job
+from tokenbeam.shuffle.output import check_output, reopen, tidy
 from tokenbeam.shuffle.plan import start_plan
 from tokenbeam.shuffle.schedule import schedule
 from tokenbeam.tokenizer.encode import tokenize
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 PROSE = "\n".join(topics.values())
 CJK = [
     "春天来了，河边的柳树发出了新芽。孩子们在草地上放风筝。",
@@ -61,13 +60,17 @@ def small_tokenizer(wide=False):
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet, special = pre_tokenizers.ByteLevel.alphabet(), ["<eos>", "<bos>", "<pad>"]
-    trainer = trainers.BpeTrainer(vocab_size=900, special_tokens=special, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, special_tokens=special, initial_alphabet=alphabet, show_progress=False
+    )
     tokenizer.train_from_iterator([PROSE[:100_000]], trainer)
     definition = json.loads(tokenizer.to_str())
     if wide:
         vocab = definition["model"]["vocab"]
         filler = {f"unused{n}": n for n in range(3, 70_003)}
-        definition["model"]["vocab"] = {t: id + 70_000 * (id > 2) for t, id in vocab.items()} | filler
+        definition["model"]["vocab"] = {
+            t: id + 70_000 * (id > 2) for t, id in vocab.items()
+        } | filler
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tokenizer.json").write_text(json.dumps(definition))
     config = {"eos_token": "<eos>", "bos_token": "<bos>", "pad_token": "<pad>"}
@@ -86,7 +89,9 @@ def _plain_tokenizer(folder):
 
 def reference(texts, folder=None, before=(), after=(EOS,)):
     """Ids straight from the `tokenizers` library."""
-    encodings = _plain_tokenizer(folder or small_tokenizer()).encode_batch(texts, add_special_tokens=False)
+    encodings = _plain_tokenizer(folder or small_tokenizer()).encode_batch(
+        texts, add_special_tokens=False
+    )
     return [[*before, *encoding.ids, *after] for encoding in encodings]
 
 
@@ -124,18 +129,35 @@ def token_files(folder):
 
 
 def snapshot(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()
+    }
 
 
 def read_texts(*inputs, workers=1, unit_bytes=None, **reading):
     """A corpus's documents in input order, without a pipeline."""
-    corpus = find_corpus(list(map(str, inputs)), reading=Reading(**reading), workers=workers, unit_bytes=unit_bytes)
+    corpus = find_corpus(
+        list(map(str, inputs)), reading=Reading(**reading), workers=workers, unit_bytes=unit_bytes
+    )
     batches = [batch for n in range(len(corpus.units)) for batch in corpus.read(n)]
-    found = [row for b in batches for row in zip(b.trail.sources.tolist(), b.trail.places.tolist(), b.texts)]
+    found = [
+        row
+        for b in batches
+        for row in zip(b.trail.sources.tolist(), b.trail.places.tolist(), b.texts)
+    ]
     return [text for *_, text in sorted(found)]
 
 
-def build(source, output, workers=2, unit_bytes=None, id_field=None, work_dir=None, overwrite=False, **layout):
+def build(
+    source,
+    output,
+    workers=2,
+    unit_bytes=None,
+    id_field=None,
+    work_dir=None,
+    overwrite=False,
+    **layout,
+):
     """The main job without Beam, for tests that run it hundreds of times."""
     reading, tokenizer = Reading(id_field=id_field), load_tokenizer(small_tokenizer())
     corpus = find_corpus([str(source)], reading=reading, workers=workers, unit_bytes=unit_bytes)
@@ -147,7 +169,9 @@ def build(source, output, workers=2, unit_bytes=None, id_field=None, work_dir=No
     collector, engine = Collector(job), load_engine(tokenizer)
     pending = sorted(set(range(len(corpus.units))) - finished_units(job))
     batches = (batch for n in pending for batch in corpus.read(n))
-    state = start_plan(job, filter(None, [collector.add(tokenize(b, engine, False, str)) for b in batches]))
+    state = start_plan(
+        job, filter(None, [collector.add(tokenize(b, engine, False, str)) for b in batches])
+    )
     for step, _ in schedule(job):
         state = step.run(job, state)
     return state

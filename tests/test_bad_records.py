@@ -24,16 +24,27 @@ BAD = {
 @pytest.fixture
 def dirty(tmp_path):
     """A file of many units, with a bad record on every 41st line."""
-    return write(tmp_path / "a.jsonl", b"".join(jsonl(TEXTS[n * 40 : n * 40 + 40]) + bad + b"\n" for n, bad in enumerate(BAD.values())))
+    return write(
+        tmp_path / "a.jsonl",
+        b"".join(
+            jsonl(TEXTS[n * 40 : n * 40 + 40]) + bad + b"\n" for n, bad in enumerate(BAD.values())
+        ),
+    )
 
 
 def test_skipped_records_are_counted_and_listed_with_their_places(cli, small, dirty, out):
     options = ["--on-bad-record", "skip", "--max-document-bytes", 25_000]
     assert "rejects.jsonl" in cli("tokenize", dirty, "--output", out, *options).out
     assert sorted(documents(out)) == sorted(reference(TEXTS[:280]))
-    assert manifest_of(out)["skipped"] == dict.fromkeys(BAD, 1) == cli("count", dirty, "--json", *options).json["skipped"]
+    assert (
+        manifest_of(out)["skipped"]
+        == dict.fromkeys(BAD, 1)
+        == cli("count", dirty, "--json", *options).json["skipped"]
+    )
     rejects = list(map(json.loads, (out / "rejects.jsonl").read_text().splitlines()))
-    assert [(r["file"], r["row"], r["reason"]) for r in rejects] == [(str(dirty), 41 * n, reason) for n, reason in enumerate(BAD, 1)]
+    assert [(r["file"], r["row"], r["reason"]) for r in rejects] == [
+        (str(dirty), 41 * n, reason) for n, reason in enumerate(BAD, 1)
+    ]
     assert all(dirty.read_bytes()[r["offset"] :].startswith(BAD[r["reason"]]) for r in rejects)
 
 
@@ -52,12 +63,18 @@ def test_one_bad_record_stops_every_worker(cli, small, corpus, monkeypatch):
 
 def test_a_damaged_file_is_never_skipped(cli, corpus, out):
     write(corpus / "z.jsonl.gz", gzip.compress(jsonl(TEXTS))[:-100])
-    assert "z.jsonl.gz is damaged or cut off" in cli("tokenize", corpus, "--output", out, "--on-bad-record", "skip", status=1).err
+    assert (
+        "z.jsonl.gz is damaged or cut off"
+        in cli("tokenize", corpus, "--output", out, "--on-bad-record", "skip", status=1).err
+    )
 
 
 def test_a_job_with_no_documents_fails(cli, tmp_path, out):
     path = write_jsonl(tmp_path / "a.jsonl", ["", None])
-    assert "no documents to train on. Records left out: 2 empty" in cli("tokenize", path, "--output", out, status=1).err
+    assert (
+        "no documents to train on. Records left out: 2 empty"
+        in cli("tokenize", path, "--output", out, status=1).err
+    )
     assert not (out / "manifest.json").exists()
 
 
@@ -66,11 +83,20 @@ def capped():
     resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
 
-@pytest.mark.parametrize(("name", "head"), [("a.jsonl", b'{"text": "'), ("a.json", b'[{"text": "'), ("a.csv", b'text\n"'), ("a.txt", b"")])
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [("a.jsonl", b'{"text": "'), ("a.json", b'[{"text": "'), ("a.csv", b'text\n"'), ("a.txt", b"")],
+)
 def test_a_file_that_expands_a_thousandfold_and_has_no_newline(tmp_path, name, head):
-    path = write(tmp_path / f"{name}.gz", gzip.compress(head) + gzip.compress(b"a" * 10_000_000) * 2000)
+    path = write(
+        tmp_path / f"{name}.gz", gzip.compress(head) + gzip.compress(b"a" * 10_000_000) * 2000
+    )
     result = spawn("count", path, preexec_fn=capped)
-    assert result.status == 1 and "longer than 64,000,000 bytes" in result.err and "--max-document-bytes" in result.err
+    assert (
+        result.status == 1
+        and "longer than 64,000,000 bytes" in result.err
+        and "--max-document-bytes" in result.err
+    )
 
 
 def test_a_huge_file_with_no_newline(tmp_path):

@@ -7,14 +7,29 @@ import sys
 
 import pytest
 
-from tests.support import TEXTS, command, documents, manifest_of, reference, snapshot, spawn, token_files, write_jsonl
+from tests.support import (
+    TEXTS,
+    command,
+    documents,
+    manifest_of,
+    reference,
+    snapshot,
+    spawn,
+    token_files,
+    write_jsonl,
+)
 from tokenbeam.pipelines.arguments import count
 from tokenbeam.pipelines.progress import Progress
 
 
 def test_help_does_not_import_beam():
     for words in (["--help"], ["tokenize", "--help"]):
-        done = subprocess.run([sys.executable, "-X", "importtime", "-m", "tokenbeam", *words], capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "tokenbeam", *words],
+            capture_output=True,
+            text=True,
+            check=True,
+        )
         assert "usage: tokenbeam" in done.stdout and "apache_beam" not in done.stderr
 
 
@@ -24,10 +39,23 @@ def test_a_run_makes_no_noise_and_no_connection(corpus, out, tmp_path):
         "import socket; socket.socket.listen = socket.socket.connect = None\n"
         "from tokenbeam.pipelines.cli import run; run()"
     )
-    words = command("tokenize", corpus, "--output", out, "--runner", "DirectRunner", "--direct_running_mode=multi_processing")[3:]
+    words = command(
+        "tokenize",
+        corpus,
+        "--output",
+        out,
+        "--runner",
+        "DirectRunner",
+        "--direct_running_mode=multi_processing",
+    )[3:]
     done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "") and "300 documents" in done.stdout
-    assert sorted(os.listdir(out)) == ["index", "manifest.json", "shard_train_000000.npy", "tokenizer"]
+    assert sorted(os.listdir(out)) == [
+        "index",
+        "manifest.json",
+        "shard_train_000000.npy",
+        "tokenizer",
+    ]
 
 
 def test_workers_that_are_spawned_write_the_same_bytes(cli, corpus, tmp_path, monkeypatch):
@@ -43,14 +71,21 @@ def test_a_terminal_gets_a_bar(corpus, out, quiet):
 
     main, side = pty.openpty()
     termios.tcsetwinsize(side, (24, 100))
-    subprocess.run(command("tokenize", corpus, "--output", out, *["--quiet"] * quiet), stderr=side, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(
+        command("tokenize", corpus, "--output", out, *["--quiet"] * quiet),
+        stderr=side,
+        stdout=subprocess.DEVNULL,
+        check=True,
+    )
     os.write(side, b"end")
     assert (b"%|" in os.read(main, 1 << 16)) != quiet
 
 
 def test_a_log_gets_an_occasional_line(capsys, monkeypatch):
     clock = iter([0, 0, 10, 40, 50])
-    monkeypatch.setattr("tokenbeam.pipelines.progress.time", type("T", (), {"monotonic": lambda: next(clock)}))
+    monkeypatch.setattr(
+        "tokenbeam.pipelines.progress.time", type("T", (), {"monotonic": lambda: next(clock)})
+    )
     progress = Progress({"read": ("Tokenizing", 100)}, quiet=False)
     progress.add("read", 25, 80_000_000)
     for _ in range(3):
@@ -64,21 +99,36 @@ def test_count(cli, corpus, tmp_path):
 
     def expected(texts):
         tokens = sum(map(len, reference(texts)))
-        return {"documents": len(texts), "bytes": len("".join(texts).encode()), "text_tokens": tokens - len(texts), "tokens": tokens}
+        return {
+            "documents": len(texts),
+            "bytes": len("".join(texts).encode()),
+            "text_tokens": tokens - len(texts),
+            "tokens": tokens,
+        }
 
     assert expected([*TEXTS, "held out"]).items() <= result.items()
     assert result["splits"] == {"train": expected(TEXTS), "val": expected(["held out"])}
     assert result["files"]["part-1.jsonl"] == expected(TEXTS[100:200])
-    assert (result["training_tokens_count"], result["skipped"]) == (expected(TEXTS)["tokens"], {"empty": 1})
+    assert (result["training_tokens_count"], result["skipped"]) == (
+        expected(TEXTS)["tokens"],
+        {"empty": 1},
+    )
     assert str(result["tokens"]) in (tmp_path / "counts.json").read_text()
-    assert f"{result['tokens']:,} tokens" in cli("count", corpus, "--output", tmp_path / "counts.json").out
-    assert "holds no counts" in cli("count", corpus, "--output", corpus / "part-0.jsonl", status=1).err
+    assert (
+        f"{result['tokens']:,} tokens"
+        in cli("count", corpus, "--output", tmp_path / "counts.json").out
+    )
+    assert (
+        "holds no counts" in cli("count", corpus, "--output", corpus / "part-0.jsonl", status=1).err
+    )
 
 
 def test_dry_run(cli, corpus, tmp_path, out):
     before = snapshot(tmp_path)
     assert "uint16" in cli("tokenize", corpus, "--output", out, "--dry-run").out
-    result = cli("tokenize", corpus, "--output", out, "--dry-run", "--json", "--val-fraction", 0.1).json
+    result = cli(
+        "tokenize", corpus, "--output", out, "--dry-run", "--json", "--val-fraction", 0.1
+    ).json
     assert snapshot(tmp_path) == before and not out.exists()
     assert (len(result["files"]), result["splits"]) == (3, ["train", "val"])
     assert result["estimated_tokens"] == sum(map(len, reference(TEXTS)))
@@ -86,9 +136,14 @@ def test_dry_run(cli, corpus, tmp_path, out):
 
 def test_json_is_the_manifest_and_work_dir_is_left_as_found(cli, corpus, tmp_path, out):
     before = snapshot(corpus)
-    result = cli("tokenize", "--seed", 3, corpus, "--output", out, "--json", "--work-dir", corpus).json
+    result = cli(
+        "tokenize", "--seed", 3, corpus, "--output", out, "--json", "--work-dir", corpus
+    ).json
     assert result == manifest_of(out) and snapshot(corpus) == before
-    assert result["tokenizer"]["engine"] == "fastokens" and {"fastokens", "tokenizers"} <= result["versions"].keys()
+    assert (
+        result["tokenizer"]["engine"] == "fastokens"
+        and {"fastokens", "tokenizers"} <= result["versions"].keys()
+    )
     assert sorted(documents(out)) == sorted(reference(TEXTS))
 
 
@@ -123,4 +178,12 @@ def test_a_failure_has_no_traceback(corpus, out):
 
 
 def test_counts_as_people_write_them():
-    assert list(map(count, ["2048", "100M", "1.5B", "1e9", "10k", "1_000", "15T"])) == [2048, 10**8, 15 * 10**8, 10**9, 10**4, 1000, 15 * 10**12]
+    assert list(map(count, ["2048", "100M", "1.5B", "1e9", "10k", "1_000", "15T"])) == [
+        2048,
+        10**8,
+        15 * 10**8,
+        10**9,
+        10**4,
+        1000,
+        15 * 10**12,
+    ]

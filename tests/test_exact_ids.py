@@ -11,7 +11,16 @@ import tiktoken
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests import assets
-from tests.support import CJK, PROSE, REPOSITORY, asset, documents, manifest_of, reference, write_jsonl
+from tests.environments import REPOSITORY
+from tests.support import (
+    CJK,
+    PROSE,
+    asset,
+    documents,
+    manifest_of,
+    reference,
+    write_jsonl,
+)
 from tokenbeam.errors import EngineMismatch
 from tokenbeam.ragged import Ragged
 from tokenbeam.tokenizer import engine as engines
@@ -36,14 +45,18 @@ def probes(kind):
     if kind == "prose":
         return [PROSE[at : at + 5000] for at in range(0, 150_000, 5000)]
     if kind == "code":
-        return [path.read_text() for path in sorted((REPOSITORY / "tokenbeam" / "corpus").glob("*.py"))]
+        return [
+            path.read_text() for path in sorted((REPOSITORY / "tokenbeam" / "corpus").glob("*.py"))
+        ]
     if kind == "cjk":
         return [*CJK, " ".join(CJK) * 20]
     if kind == "unicode":
         # All of the planes in use for scripts, and one in 97 of the rest.
         codes = [*range(0xD800), *range(0xE000, 0x20000), *range(0xE0000, 0xE0200)]
         chars = list(map(chr, [*codes, *range(0x20000, sys.maxunicode, 97)]))
-        return ["".join(f"a{c} {c}1" for c in chars[at : at + 64]) for at in range(0, len(chars), 64)]
+        return [
+            "".join(f"a{c} {c}1" for c in chars[at : at + 64]) for at in range(0, len(chars), 64)
+        ]
     chance = random.Random(0)
     return ["".join(chance.choices(AWKWARD, k=chance.randint(1, 12))) for _ in range(8000)]
 
@@ -73,7 +86,9 @@ def test_ids_equal_the_reference(name):
         assert not wrong, (kind, len(wrong), ascii(min(wrong, key=len)))
 
     frozen = load_tokenizer(name if name.endswith("_base") else asset(name))
-    special = {t["content"]: t["id"] for t in json.loads(frozen.definition)["added_tokens"] if t["special"]}
+    special = {
+        t["content"]: t["id"] for t in json.loads(frozen.definition)["added_tokens"] if t["special"]
+    }
     spelled = [form.format(text) for text in special for form in ("{}", "one {} two", "one{}two")]
     made = {id for ids in encode(engine, spelled) for id in ids}
     unknown = frozen.special.get("unk")  # T5 has no "<", which is unknown in any text
@@ -83,10 +98,14 @@ def test_ids_equal_the_reference(name):
 def test_llama3_ranks_as_a_tiktoken_object():
     ranks = tiktoken.load.load_tiktoken_bpe(asset("llama3.tiktoken"))
     special = {"<|begin_of_text|>": 128000, "<|end_of_text|>": 128001}
-    encoding = tiktoken.Encoding("l3", pat_str=assets.LLAMA3_PATTERN, mergeable_ranks=ranks, special_tokens=special)
+    encoding = tiktoken.Encoding(
+        "l3", pat_str=assets.LLAMA3_PATTERN, mergeable_ranks=ranks, special_tokens=special
+    )
     frozen = load_tokenizer(encoding)
     texts = [*probes("prose"), *probes("unicode")[::7], *probes("mixed")]
-    assert encode(engines.Engine(frozen, False), texts) == list(map(encoding.encode_ordinary, texts))
+    assert encode(engines.Engine(frozen, False), texts) == list(
+        map(encoding.encode_ordinary, texts)
+    )
     assert (frozen.special["bos"].id, frozen.special["eos"].id) == (128000, 128001)
 
 
@@ -94,7 +113,9 @@ def test_a_model_that_only_transformers_can_convert():
     import sentencepiece
 
     frozen = load_tokenizer(asset("mistral-sentencepiece"))
-    own = sentencepiece.SentencePieceProcessor(model_file=asset("mistral-sentencepiece/tokenizer.model"))
+    own = sentencepiece.SentencePieceProcessor(
+        model_file=asset("mistral-sentencepiece/tokenizer.model")
+    )
     texts = [" ".join(text.split()) for text in probes("prose")] + CJK
     assert encode(engines.Engine(frozen, False), texts) == own.encode(texts)
     assert frozen.adds_bos
@@ -127,7 +148,9 @@ def test_the_word_cache_stays_right_when_it_fills(monkeypatch):
     monkeypatch.setattr("tokenbeam.tokenizer.words._CACHED_WORDS", 300)
     engine = engines.Engine(load_tokenizer(asset("bert")), False)
     texts = probes("prose")
-    assert [encode(engine, [text])[0] for text in texts] == reference(texts, asset("bert"), after=())
+    assert [encode(engine, [text])[0] for text in texts] == reference(
+        texts, asset("bert"), after=()
+    )
 
 
 @pytest.fixture
@@ -151,7 +174,13 @@ def test_an_engine_that_disagrees_is_caught(lying_engine, length):
 
 
 def test_a_job_whose_engine_disagrees_ends_with_the_reference(lying_engine, cli, tmp_path, out):
-    result = cli("tokenize", write_jsonl(tmp_path / "a.jsonl", probes("prose")), "--output", out, "--no-shuffle")
+    result = cli(
+        "tokenize",
+        write_jsonl(tmp_path / "a.jsonl", probes("prose")),
+        "--output",
+        out,
+        "--no-shuffle",
+    )
     assert "Starting over with the reference" in result.err
     assert documents(out) == reference(probes("prose"))
     assert manifest_of(out)["tokenizer"]["engine"] == "tokenizers"
@@ -161,7 +190,18 @@ def test_a_job_whose_engine_disagrees_ends_with_the_reference(lying_engine, cli,
 def test_a_million_spaces_are_tokenized_or_placed(cli, tmp_path, out, engine):
     texts = ["first", " " * 1_000_000 + "x"]
     source = write_jsonl(tmp_path / "a.jsonl", texts)
-    result = cli("tokenize", source, "--output", out, "--tokenizer", "r50k_base", "--engine", engine, "--no-shuffle", status=None)
+    result = cli(
+        "tokenize",
+        source,
+        "--output",
+        out,
+        "--tokenizer",
+        "r50k_base",
+        "--engine",
+        engine,
+        "--no-shuffle",
+        status=None,
+    )
     if result.status:
         assert engine == "reference" and "a.jsonl, record 2: the tokenizer failed" in result.err
     else:

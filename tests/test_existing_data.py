@@ -4,14 +4,25 @@ import json
 
 import pytest
 
-from tests.support import TEXTS, build, documents, manifest_of, reference, snapshot, write, write_jsonl
+from tests.support import (
+    TEXTS,
+    build,
+    documents,
+    manifest_of,
+    reference,
+    snapshot,
+    write,
+    write_jsonl,
+)
 from tests.test_recovery import assert_whole_or_plainly_not
 from tokenbeam import TokenbeamError
 from tokenbeam.shuffle import finish
 from tokenbeam.shuffle.shards import ShardWriter
 
 
-def test_another_dataset_is_replaced_only_on_request_and_only_on_success(cli, corpus, tmp_path, out):
+def test_another_dataset_is_replaced_only_on_request_and_only_on_success(
+    cli, corpus, tmp_path, out
+):
     build(corpus, out, format="datatrove", num_shards=5, val_fraction=0.2)
     write(out / "notes.txt", "mine")
     before = snapshot(out)
@@ -22,17 +33,28 @@ def test_another_dataset_is_replaced_only_on_request_and_only_on_success(cli, co
     assert before.items() <= snapshot(out).items()
     cli("verify", out)
     cli("tokenize", corpus, "--output", out, "--overwrite")
-    assert sorted(path.name for path in out.iterdir()) == ["index", "manifest.json", "notes.txt", "shard_train_000000.npy", "tokenizer"]
+    assert sorted(path.name for path in out.iterdir()) == [
+        "index",
+        "manifest.json",
+        "notes.txt",
+        "shard_train_000000.npy",
+        "tokenizer",
+    ]
 
 
-@pytest.mark.parametrize("name", ["shard_train_000000.npy", "my_train_data.npy", "tokenizer/tokenizer.json", "manifest.json"])
+@pytest.mark.parametrize(
+    "name",
+    ["shard_train_000000.npy", "my_train_data.npy", "tokenizer/tokenizer.json", "manifest.json"],
+)
 def test_other_peoples_files_are_never_replaced(cli, corpus, out, name):
     write(out / name, "mine")
     assert name in cli("tokenize", corpus, "--output", out, "--overwrite", status=1).err
     assert snapshot(out) == {name: b"mine"}
 
 
-@pytest.mark.parametrize("path", ["thesis.tex", "../thesis.tex", "{out}/thesis.tex", "index/../thesis.tex"])
+@pytest.mark.parametrize(
+    "path", ["thesis.tex", "../thesis.tex", "{out}/thesis.tex", "index/../thesis.tex"]
+)
 def test_a_manifest_cannot_have_a_file_deleted(cli, corpus, out, path):
     build(corpus, out)
     precious = [write(folder / "thesis.tex", "mine") for folder in (out, out.parent)]
@@ -45,7 +67,10 @@ def test_a_manifest_cannot_have_a_file_deleted(cli, corpus, out, path):
 
 def test_a_job_does_not_replace_its_own_input(cli, corpus, out):
     build(corpus, out)
-    assert "its own input" in cli("convert", out, "--output", out, "--seed", 1, "--overwrite", status=1).err
+    assert (
+        "its own input"
+        in cli("convert", out, "--output", out, "--seed", 1, "--overwrite", status=1).err
+    )
 
 
 def test_a_damaged_dataset_is_made_again(cli, corpus, out):
@@ -58,7 +83,9 @@ def test_a_damaged_dataset_is_made_again(cli, corpus, out):
 
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("moment", range(4))
-def test_two_jobs_cannot_make_a_mixed_dataset(corpus, tmp_path, out, moment, overwrite, monkeypatch):
+def test_two_jobs_cannot_make_a_mixed_dataset(
+    corpus, tmp_path, out, moment, overwrite, monkeypatch
+):
     """The second job runs from start to end in the middle of the first."""
     other, calls = write_jsonl(tmp_path / "other.jsonl", TEXTS[::-1]), iter(range(100))
 
@@ -72,7 +99,7 @@ def test_two_jobs_cannot_make_a_mixed_dataset(corpus, tmp_path, out, moment, ove
 
     monkeypatch.setattr(ShardWriter, "write", interrupted(ShardWriter.write))
     monkeypatch.setattr(finish, "_manifest", interrupted(finish._manifest))
-    with pytest.raises(TokenbeamError, match="Another job|other inputs"):
+    with pytest.raises(TokenbeamError, match=r"Another job|other inputs"):
         build(corpus, out, num_shards=3)
     assert_whole_or_plainly_not(str(out))
     assert sorted(documents(out)) == sorted(reference(TEXTS))

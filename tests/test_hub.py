@@ -11,7 +11,17 @@ import pytest
 import yaml
 
 from tests.servers.hub import TOKEN
-from tests.support import TEXTS, documents, jsonl, make_texts, manifest_of, read_texts, reference, snapshot, spawn
+from tests.support import (
+    TEXTS,
+    documents,
+    jsonl,
+    make_texts,
+    manifest_of,
+    read_texts,
+    reference,
+    snapshot,
+    spawn,
+)
 from tokenbeam.corpus.corpus import find_corpus
 from tokenbeam.corpus.match import Selection
 from tokenbeam.corpus.splits import our_name
@@ -21,7 +31,9 @@ ADDRESS = "hf://datasets/org/set"
 
 def parquet(texts, group=40, **more):
     buffer = io.BytesIO()
-    pq.write_table(pa.table({"text": texts, **more}), buffer, row_group_size=group, compression="none")
+    pq.write_table(
+        pa.table({"text": texts, **more}), buffer, row_group_size=group, compression="none"
+    )
     return buffer.getvalue()
 
 
@@ -35,7 +47,12 @@ def config(name, **splits):
 
 def filled(readme, *names):
     """Each file's one document is the file's name."""
-    encoders = {"parquet": parquet, "gz": lambda t: gzip.compress(jsonl(t)), "jsonl": jsonl, "txt": "".join}
+    encoders = {
+        "parquet": parquet,
+        "gz": lambda t: gzip.compress(jsonl(t)),
+        "jsonl": jsonl,
+        "txt": "".join,
+    }
     files = {name: encoders[name.rpartition(".")[2]]([name]) for name in names}
     return files | {".gitattributes": "", "README.md": readme}
 
@@ -63,13 +80,26 @@ LAYOUTS = {
         "data/validation-00000-of-00001-869c898b519ad725.parquet",
     ),
     "wikitext": filled(
-        card(*(config(c, **{s: f"{c}/{s}-*" for s in ("test", "train", "validation")}) for c in ("wikitext-2-v1", "wikitext-103-v1"))),
-        *(f"{c}/{s}-00000-of-00001.parquet" for c in ("wikitext-2-v1", "wikitext-103-v1") for s in ("test", "train", "validation")),
+        card(
+            *(
+                config(c, **{s: f"{c}/{s}-*" for s in ("test", "train", "validation")})
+                for c in ("wikitext-2-v1", "wikitext-103-v1")
+            )
+        ),
+        *(
+            f"{c}/{s}-00000-of-00001.parquet"
+            for c in ("wikitext-2-v1", "wikitext-103-v1")
+            for s in ("test", "train", "validation")
+        ),
     ),
     "c4": filled(
         card(
             config("en", train="en/c4-train.*.json.gz", validation="en/c4-validation.*.json.gz"),
-            config("af", train=["multilingual/c4-af.*.json.gz"], validation=["multilingual/c4-af-validation.*.json.gz"]),
+            config(
+                "af",
+                train=["multilingual/c4-af.*.json.gz"],
+                validation=["multilingual/c4-af-validation.*.json.gz"],
+            ),
         ),
         "en/c4-train.00000-of-00002.json.gz",
         "en/c4-train.00001-of-00002.json.gz",
@@ -78,11 +108,24 @@ LAYOUTS = {
         "multilingual/c4-af.tfrecord-00000-of-00001.json.gz",
         "multilingual/c4-af-validation.tfrecord-00000-of-00001.json.gz",
     ),
-    "sharded": filled("", "data/train-00000-of-00001.parquet", "data/holdout-00000-of-00001.parquet", "test.parquet"),
+    "sharded": filled(
+        "",
+        "data/train-00000-of-00001.parquet",
+        "data/holdout-00000-of-00001.parquet",
+        "test.parquet",
+    ),
     "folders": filled("", "training/a.jsonl", "more/dev/b.jsonl", "eval/c.jsonl", "d_test.jsonl"),
     "file-names": filled("", "my_train.jsonl", "valid-1.jsonl", "contest.jsonl"),
     "unnamed": filled("", "a.jsonl", "b/c.jsonl", "notes.txt"),
-    "data-dir": filled(card({"config_name": "one", "data_dir": "1", "default": True}, {"config_name": "two", "data_files": "2/*"}), "1/train.jsonl", "1/test.jsonl", "2/test.jsonl"),
+    "data-dir": filled(
+        card(
+            {"config_name": "one", "data_dir": "1", "default": True},
+            {"config_name": "two", "data_files": "2/*"},
+        ),
+        "1/train.jsonl",
+        "1/test.jsonl",
+        "2/test.jsonl",
+    ),
 }
 
 
@@ -104,7 +147,9 @@ def test_configs_and_splits_are_those_of_the_datasets_library(hub, layout, name,
     corpus, found = find_corpus([f"hf://datasets/{repo}"], selection=Selection(name), workers=1), {}
     for batch in (batch for n in range(len(corpus.units)) for batch in corpus.read(n)):
         found.setdefault(batch.trail.split, []).extend(batch.texts)
-    assert found == {our_name(split): [row["text"] for row in rows] for split, rows in oracle.items()}
+    assert found == {
+        our_name(split): [row["text"] for row in rows] for split, rows in oracle.items()
+    }
 
 
 def test_the_revision_is_pinned_and_recorded(cli, hub, out):
@@ -128,7 +173,10 @@ def test_a_resumed_job_keeps_its_commit(cli, hub, out):
 
 def test_requests_are_few_and_fetch_only_the_text(cli, hub):
     texts = [make_texts(800, seed) for seed in range(6)]
-    files = {f"data/{n}.parquet": parquet(some, 400, html=[5 * text for text in some]) for n, some in enumerate(texts)}
+    files = {
+        f"data/{n}.parquet": parquet(some, 400, html=[5 * text for text in some])
+        for n, some in enumerate(texts)
+    }
     hub.add("org/set", files | {"README.md": card(config("default", train="data/*"))})
     assert cli("count", ADDRESS, "--json", "--workers", 2).json["documents"] == 4800
     assert hub.count("/api/") <= 4
@@ -144,7 +192,14 @@ def test_rate_limits_and_dropped_connections(hub):
     def fault(request):
         ranges.append(request.headers["Range"])
         if len(ranges) == 1:
-            request.reply(429, {}, {"RateLimit": '"resolvers";r=0;t=0', "RateLimit-Policy": '"fixed window";"resolvers";q=5000;w=300'})
+            request.reply(
+                429,
+                {},
+                {
+                    "RateLimit": '"resolvers";r=0;t=0',
+                    "RateLimit-Policy": '"fixed window";"resolvers";q=5000;w=300',
+                },
+            )
             return True
         return 70_000
 
@@ -154,7 +209,10 @@ def test_rate_limits_and_dropped_connections(hub):
     assert hub.sent == len(data)
 
 
-@pytest.mark.parametrize(("kind", "message"), [("private", "If it is private, log in"), ("gated", "is gated. Accept its terms")])
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("private", "If it is private, log in"), ("gated", "is gated. Accept its terms")],
+)
 def test_the_users_token_is_used_and_kept_secret(cli, hub, out, kind, message, monkeypatch):
     hub.add("org/set", {"a.parquet": parquet(TEXTS)}, **{kind: True})
     assert message in cli("count", ADDRESS, status=1).err
@@ -168,16 +226,25 @@ def test_the_users_token_is_used_and_kept_secret(cli, hub, out, kind, message, m
 
 def test_mistakes_are_named(cli, hub):
     hub.add("org/set", LAYOUTS["c4"])
-    assert "Give --config: af, en" in cli("count", ADDRESS, status=2).err.replace("en, af", "af, en")
-    assert "has no config de. It has: en, af" in cli("count", ADDRESS, "--config", "de", status=2).err
-    assert "It has: train, val" in cli("count", ADDRESS, "--config", "en", "--split", "x", status=2).err
+    assert "Give --config: af, en" in cli("count", ADDRESS, status=2).err.replace(
+        "en, af", "af, en"
+    )
+    assert (
+        "has no config de. It has: en, af" in cli("count", ADDRESS, "--config", "de", status=2).err
+    )
+    assert (
+        "It has: train, val"
+        in cli("count", ADDRESS, "--config", "en", "--split", "x", status=2).err
+    )
     assert "no such revision" in cli("count", ADDRESS, "--revision", "v9", status=1).err
     assert "is not on the Hub" in cli("count", "hf://datasets/org/nothing", status=1).err
     assert "hf://datasets/ORG/NAME" in cli("count", "hf://org/set", status=2).err
 
 
 def test_a_loading_script_is_never_run(cli, hub):
-    repo = hub.add("org/set", {"set.py": "raise SystemExit", "urls.json": json.dumps({"text": "no data"})})
+    repo = hub.add(
+        "org/set", {"set.py": "raise SystemExit", "urls.json": json.dumps({"text": "no data"})}
+    )
     assert "has no Parquet conversion" in cli("count", ADDRESS, status=1).err
     repo.commit({"plain/partial-train/0000.parquet": parquet(TEXTS)}, "refs/convert/parquet")
     assert "holds only its first part" in cli("count", ADDRESS, status=1).err

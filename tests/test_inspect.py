@@ -21,7 +21,9 @@ def test_summary(cli, corpus, out, layout):
     for p, length in result["length_percentiles"].items():
         assert length == np.percentile(lengths, int(p), method="inverted_cdf")
     assert result["bytes_per_token"] == sum(len(t.encode()) for t in TEXTS) / (sum(lengths) - 300)
-    assert result["tokens_by_source"] == {f"part-{n}.jsonl": sum(lengths[n * 100 :][:100]) for n in range(3)}
+    assert result["tokens_by_source"] == {
+        f"part-{n}.jsonl": sum(lengths[n * 100 :][:100]) for n in range(3)
+    }
     text = cli("inspect", out, "--samples", 2).out
     assert text.count("<eos>\n") == 2 and "median" in text
 
@@ -30,8 +32,15 @@ def test_summary(cli, corpus, out, layout):
 def test_a_token_is_traced_to_its_file_and_row(cli, corpus, out, small, layout):
     shards = build(corpus, out, num_shards=9, unit_bytes=5000, **layout).splits["train"].shards
     expected, tokens = reference(TEXTS), np.load(out / shards[4].path)
-    for position in [0, *range(1, len(tokens), 401), len(tokens) - 1, *np.flatnonzero(tokens == PAD)[:1]]:
-        found = cli("inspect", out, "--shard", shards[4].path, "--position", position, "--json").json
+    for position in [
+        0,
+        *range(1, len(tokens), 401),
+        len(tokens) - 1,
+        *np.flatnonzero(tokens == PAD)[:1],
+    ]:
+        found = cli(
+            "inspect", out, "--shard", shards[4].path, "--position", position, "--json"
+        ).json
         assert found["padding"] == (tokens[position] == PAD)
         if not found["padding"]:
             original = expected[100 * int(found["file"][5]) + found["row"] - 1]
@@ -58,8 +67,12 @@ class Page(HTMLParser):
 
 def test_corpus_text_stays_text(cli, tmp_path, out):
     name = HOSTILE.replace("/", "|")
-    source = write(tmp_path / f"{name}.jsonl", json.dumps({"text": HOSTILE, "id": HOSTILE}) + '\n{"text": ""}')
-    shown = cli("tokenize", source, "--output", out, "--id-field", "id").out + cli("inspect", out).out
+    source = write(
+        tmp_path / f"{name}.jsonl", json.dumps({"text": HOSTILE, "id": HOSTILE}) + '\n{"text": ""}'
+    )
+    shown = (
+        cli("tokenize", source, "--output", out, "--id-field", "id").out + cli("inspect", out).out
+    )
     cli("inspect", out, "--html", tmp_path / "report.html")
     page = Page(tmp_path / "report.html")
     for text in (shown, page.text):
@@ -71,8 +84,18 @@ def test_corpus_text_stays_text(cli, tmp_path, out):
 
 def test_the_report_counts_unknown_and_common_tokens(cli, tmp_path, out):
     texts = ["the the the 😀", "the end 中"]
-    cli("tokenize", write_jsonl(tmp_path / "a.jsonl", texts), "--output", out, "--tokenizer", asset("t5"))
+    cli(
+        "tokenize",
+        write_jsonl(tmp_path / "a.jsonl", texts),
+        "--output",
+        out,
+        "--tokenizer",
+        asset("t5"),
+    )
     cli("inspect", out, "--html", tmp_path / "report.html")
-    ids, text = list(chain(*reference(texts, asset("t5"), after=()))), Page(tmp_path / "report.html").text
+    ids, text = (
+        list(chain(*reference(texts, asset("t5"), after=()))),
+        Page(tmp_path / "report.html").text,
+    )
     assert f"{2 / len(ids):.4%}unknown tokens" in text and f"'the'{4 / len(ids):.2%}" in text
     assert "is not a report" in cli("inspect", out, "--html", tmp_path / "a.jsonl", status=1).err

@@ -6,7 +6,16 @@ import os
 import datasets
 import pytest
 
-from tests.support import TEXTS, documents, jsonl, manifest_of, read_texts, reference, write, write_jsonl
+from tests.support import (
+    TEXTS,
+    documents,
+    jsonl,
+    manifest_of,
+    read_texts,
+    reference,
+    write,
+    write_jsonl,
+)
 from tokenbeam.corpus.corpus import find_corpus
 from tokenbeam.errors import TokenbeamError
 
@@ -53,8 +62,14 @@ def test_a_file_is_read_once(tmp_path):
     folder = fill(tmp_path / "in [1]", "a.jsonl", "b.jsonl")
     os.symlink(folder / "a.jsonl", folder / "link.jsonl")
     os.symlink(folder, folder / "loop")
-    assert sorted(read_texts(folder, folder / "*.jsonl", folder / "../in [1]/a.jsonl")) == ["a.jsonl", "b.jsonl"]
-    assert splits(folder / "[ab].jsonl", val=[folder / "b.jsonl"]) == {"a.jsonl": "train", "b.jsonl": "val"}
+    assert sorted(read_texts(folder, folder / "*.jsonl", folder / "../in [1]/a.jsonl")) == [
+        "a.jsonl",
+        "b.jsonl",
+    ]
+    assert splits(folder / "[ab].jsonl", val=[folder / "b.jsonl"]) == {
+        "a.jsonl": "train",
+        "b.jsonl": "val",
+    }
 
 
 def test_a_file_beside_its_compressed_copy_is_refused(tmp_path):
@@ -65,7 +80,16 @@ def test_a_file_beside_its_compressed_copy_is_refused(tmp_path):
 
 
 def test_clutter_and_own_output_are_passed_over_and_unknown_files_named(cli, corpus):
-    fill(corpus, "_SUCCESS", "README.md", "LICENSE.txt", ".hidden.jsonl", ".git/a.jsonl", "a.crc", "dump.xml")
+    fill(
+        corpus,
+        "_SUCCESS",
+        "README.md",
+        "LICENSE.txt",
+        ".hidden.jsonl",
+        ".git/a.jsonl",
+        "a.crc",
+        "dump.xml",
+    )
     cli("count", corpus, "--output", corpus / "counts.json")
     for output in (corpus / "first", corpus, corpus / "second"):
         result = cli("tokenize", corpus, "--output", output, "--format", "parquet")
@@ -88,12 +112,20 @@ def test_inputs_that_are_wrong(cli, tmp_path, corpus):
 
 def test_inputs_from_unrelated_places_name_no_folder(gcs, corpus):
     remote = write_jsonl(f"{gcs.bucket()}/data/a.jsonl", ["a"])
-    assert list(splits(corpus / "part-0.jsonl", remote)) == ["input-1/part-0.jsonl", "input-2/a.jsonl"]
+    assert list(splits(corpus / "part-0.jsonl", remote)) == [
+        "input-1/part-0.jsonl",
+        "input-2/a.jsonl",
+    ]
 
 
 def test_what_the_datasets_library_keeps_on_disk(tmp_path):
-    files = {"train": write_jsonl(tmp_path / "a.jsonl", TEXTS[:50]), "validation": write_jsonl(tmp_path / "b.jsonl", TEXTS[50:60])}
-    loaded = datasets.load_dataset("json", data_files={k: str(v) for k, v in files.items()}, cache_dir=str(tmp_path / "cache"))
+    files = {
+        "train": write_jsonl(tmp_path / "a.jsonl", TEXTS[:50]),
+        "validation": write_jsonl(tmp_path / "b.jsonl", TEXTS[50:60]),
+    }
+    loaded = datasets.load_dataset(
+        "json", data_files={k: str(v) for k, v in files.items()}, cache_dir=str(tmp_path / "cache")
+    )
     loaded.save_to_disk(str(tmp_path / "saved"), num_shards={"train": 3, "validation": 1})
     for copy in (loaded, datasets.load_from_disk(str(tmp_path / "saved"))):
         copy.map(lambda row: {"more": 1})  # leaves cache files with the same text

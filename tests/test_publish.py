@@ -9,7 +9,16 @@ from huggingface_hub import DatasetCard, snapshot_download
 from transformers import AutoTokenizer
 
 from tests.servers.hub import TOKEN
-from tests.support import TEXTS, build, documents, jsonl, reference, small_tokenizer, token_files, write
+from tests.support import (
+    TEXTS,
+    build,
+    documents,
+    jsonl,
+    reference,
+    small_tokenizer,
+    token_files,
+    write,
+)
 from tokenbeam.formats import FORMATS
 
 
@@ -21,14 +30,23 @@ def _logged_in(monkeypatch):
 
 def test_parquet_loads_with_the_datasets_library(cli, hub, corpus, out):
     build(corpus, out, format="parquet", seq_len=128, num_shards=3, val_fraction=0.2)
-    assert cli("publish", out, "org/rows", "--json").json["private"] and hub.repos["org/rows"].private
+    assert (
+        cli("publish", out, "org/rows", "--json").json["private"] and hub.repos["org/rows"].private
+    )
     loaded = datasets.load_dataset("org/rows")
     for ours, theirs in (("train", "train"), ("val", "validation")):
         stream = [id for ids in documents(out, ours) for id in ids]
-        assert list(loaded[theirs]["input_ids"]) == [stream[at : at + 128] for at in range(0, len(stream) - 127, 128)]
+        assert list(loaded[theirs]["input_ids"]) == [
+            stream[at : at + 128] for at in range(0, len(stream) - 127, 128)
+        ]
     folder = snapshot_download("org/rows", repo_type="dataset")
-    assert {f"tokenizer/{name}.json" for name in ("tokenizer", "tokenizer_config", "special_tokens_map")} <= hub.repos["org/rows"].files.keys()
-    assert AutoTokenizer.from_pretrained(f"{folder}/tokenizer")(TEXTS[0]).input_ids == reference(TEXTS[:1], after=())[0]
+    assert {
+        f"tokenizer/{name}.json" for name in ("tokenizer", "tokenizer_config", "special_tokens_map")
+    } <= hub.repos["org/rows"].files.keys()
+    assert (
+        AutoTokenizer.from_pretrained(f"{folder}/tokenizer")(TEXTS[0]).input_ids
+        == reference(TEXTS[:1], after=())[0]
+    )
     assert "pretokenized" in DatasetCard.load(f"{folder}/README.md").data.tags
 
 
@@ -36,7 +54,18 @@ def test_parquet_loads_with_the_datasets_library(cli, hub, corpus, out):
 def test_nothing_private_goes_up_and_the_copy_is_whole(cli, hub, gcs, tmp_path, format):
     bucket, out = gcs.bucket(), tmp_path / "secret-folder" / "out"
     write(f"{bucket}/secret-folder/a.jsonl", jsonl(TEXTS) + b"{oops}\n")
-    cli("tokenize", f"{bucket}/secret-folder", "--output", out, "--format", format, "--seq-len", 64, "--on-bad-record", "skip")
+    cli(
+        "tokenize",
+        f"{bucket}/secret-folder",
+        "--output",
+        out,
+        "--format",
+        format,
+        "--seq-len",
+        64,
+        "--on-bad-record",
+        "skip",
+    )
     cli("publish", out, repo := f"org/{format}")
     everything = b"".join(hub.repos[repo].files.values())
     for secret in ("secret-folder", bucket[5:], str(tmp_path), small_tokenizer(), TOKEN):
@@ -48,13 +77,28 @@ def test_nothing_private_goes_up_and_the_copy_is_whole(cli, hub, gcs, tmp_path, 
 
 def test_the_card_reproduces_the_dataset(cli, hub, out, tmp_path, monkeypatch, capsys):
     hub.add("org/text", {"train.jsonl": jsonl(TEXTS)})
-    cli("tokenize", "hf://datasets/org/text", "--output", out, "--seed", 7, "--num-shards", 2, "--id-field", "id")
+    cli(
+        "tokenize",
+        "hf://datasets/org/text",
+        "--output",
+        out,
+        "--seed",
+        7,
+        "--num-shards",
+        2,
+        "--id-field",
+        "id",
+    )
     cli("publish", out, "org/tokens", "--public")
     assert not hub.repos["org/tokens"].private
     card = hub.repos["org/tokens"].files["README.md"].decode()
     hub.repos["org/text"].commit({"train.jsonl": jsonl(["changed since"])})
     monkeypatch.chdir(snapshot_download("org/tokens", repo_type="dataset"))
-    cli(*shlex.split(re.search("```sh\ntokenbeam (.*)\n```", card)[1]), "--output", tmp_path / "again")
+    cli(
+        *shlex.split(re.search("```sh\ntokenbeam (.*)\n```", card)[1]),
+        "--output",
+        tmp_path / "again",
+    )
     assert token_files(tmp_path / "again") == token_files(out)
     exec(re.search("```python\n(.*?)```", card, re.S)[1], {})
     assert capsys.readouterr().out.removesuffix("<eos>\n") in TEXTS
@@ -88,7 +132,9 @@ def test_what_is_there_is_not_replaced_or_exposed_unasked(cli, hub, corpus, tmp_
     cli("publish", tmp_path / "old", "org/set")
     assert "--overwrite" in cli("publish", tmp_path / "new", "org/set", status=1).err
     cli("publish", tmp_path / "new", "org/set", "--overwrite")
-    assert [name for name in hub.repos["org/set"].files if name.endswith(".npy")] == ["shard_train_000000.npy"]
+    assert [name for name in hub.repos["org/set"].files if name.endswith(".npy")] == [
+        "shard_train_000000.npy"
+    ]
     monkeypatch.delenv("HF_TOKEN")
     assert "hf auth login" in cli("publish", tmp_path / "new", "org/other", status=1).err
 

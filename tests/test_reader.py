@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 import tokenbeam
-from tests.support import REPOSITORY, TEXTS, build, documents, reference, write_jsonl
+from tests.environments import REPOSITORY
+from tests.support import TEXTS, build, documents, reference, write_jsonl
 
 
 def test_documents_windows_and_text(corpus, out):
@@ -20,10 +21,15 @@ def test_documents_windows_and_text(corpus, out):
     dataset, expected = tokenbeam.open(out), reference(TEXTS)
     assert len(dataset) == 300 and dataset[np.int64(-1)].tolist() == expected[-1]
     assert not dataset[0].flags.owndata and not dataset[0].flags.writeable
-    assert (dataset.decode(dataset[5]), dataset.decode(dataset[5], markers=False)) == (TEXTS[5] + "<eos>", TEXTS[5])
+    assert (dataset.decode(dataset[5]), dataset.decode(dataset[5], markers=False)) == (
+        TEXTS[5] + "<eos>",
+        TEXTS[5],
+    )
     assert dataset.source(105) == ("part-1.jsonl", 6, "doc-5")
     stream, windows = list(chain(*expected)), dataset.windows(1025, stride=1024)
-    assert [w.tolist() for w in windows] == [stream[at : at + 1025] for at in range(0, len(stream) - 1024, 1024)]
+    assert [w.tolist() for w in windows] == [
+        stream[at : at + 1025] for at in range(0, len(stream) - 1024, 1024)
+    ]
     assert windows[0].dtype == np.int64
     for sequence in (dataset, windows):
         with pytest.raises(IndexError):
@@ -51,15 +57,23 @@ def test_it_holds_no_file_open(tmp_path, out):
 
 def test_reading_imports_nothing_heavy(corpus, out):
     build(corpus, out)
-    script = f"import sys, tokenbeam; d = tokenbeam.open({str(out)!r}); d.decode(d[0]); d.windows(4)[0]; print(*sys.modules)"
+    script = f"import sys, tokenbeam; d = tokenbeam.open({str(out)!r})"
+    script += "; d.decode(d[0]); d.windows(4)[0]; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not modules & {"apache_beam", "torch", "transformers", "pandas", "google.cloud.storage"}
 
 
-@pytest.mark.parametrize("folder", sorted((REPOSITORY / "tests/stored").glob("v*/*/")), ids=lambda p: f"{p.parent.name}-{p.name}")
+@pytest.mark.parametrize(
+    "folder",
+    sorted((REPOSITORY / "tests/stored").glob("v*/*/")),
+    ids=lambda p: f"{p.parent.name}-{p.name}",
+)
 def test_datasets_of_every_format_version_open(cli, folder, out):
-    """These folders were written by the release that introduced their version. Never remake them."""
-    texts = [json.loads(line)["text"] for line in (folder.parent / "source.jsonl").read_text().splitlines()]
+    """Each folder was written by the release that brought its version. Never remake one."""
+    texts = [
+        json.loads(line)["text"]
+        for line in (folder.parent / "source.jsonl").read_text().splitlines()
+    ]
     found = []
     for split in ("train", "val"):
         dataset = tokenbeam.open(folder, split)

@@ -30,7 +30,9 @@ def as_csv(texts, header=("id", "text"), **dialect):
 
 
 def as_parquet(column, **settings):
-    pq.write_table(pa.table({"id": range(len(column)), "text": column}), buffer := io.BytesIO(), **settings)
+    pq.write_table(
+        pa.table({"id": range(len(column)), "text": column}), buffer := io.BytesIO(), **settings
+    )
     return buffer.getvalue()
 
 
@@ -64,25 +66,38 @@ FILES = {
     "long.jsonl.zstd": lambda texts: long_window(jsonl(texts)),
     "a.jsonl.bz2": lambda texts: in_two(bz2.compress, jsonl(texts)),
     "a.jsonl.xz": lambda texts: in_two(lzma.compress, jsonl(texts)),
-    "array.json": lambda texts: BOM + json.dumps([{"n": 1e9, "text": t} for t in texts], indent=1).encode(),
-    "array.json.gz": lambda texts: gzip.compress(json.dumps([{"text": t} for t in texts], ensure_ascii=False).encode()),
+    "array.json": lambda texts: (
+        BOM + json.dumps([{"n": 1e9, "text": t} for t in texts], indent=1).encode()
+    ),
+    "array.json.gz": lambda texts: gzip.compress(
+        json.dumps([{"text": t} for t in texts], ensure_ascii=False).encode()
+    ),
     "groups.parquet": lambda texts: as_parquet(texts, row_group_size=9),
-    "giant.parquet": lambda texts: as_parquet(pa.array(texts, pa.large_string()), use_dictionary=False),
+    "giant.parquet": lambda texts: as_parquet(
+        pa.array(texts, pa.large_string()), use_dictionary=False
+    ),
     "dictionary.parquet": lambda texts: as_parquet(pa.array(texts).dictionary_encode()),
     "binary.parquet": lambda texts: as_parquet([text.encode() for text in texts]),
     "stream.arrow": as_arrow,
     "file.arrow": lambda texts: as_arrow(texts, pa.ipc.new_file),
     "a.csv": as_csv,
-    "a.csv.gz": lambda texts: gzip.compress(as_csv(texts, lineterminator="\n", quoting=csv.QUOTE_ALL)),
+    "a.csv.gz": lambda texts: gzip.compress(
+        as_csv(texts, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    ),
     "a.tsv": lambda texts: as_csv(texts, delimiter="\t"),
-    "excel.csv": lambda texts: BOM + b"sep=;\r\nMy title;\r\n;\r\n" + as_csv(texts, ("Id", " Text"), delimiter=";") + b";\r\n\r\n",
+    "excel.csv": lambda texts: (
+        BOM
+        + b"sep=;\r\nMy title;\r\n;\r\n"
+        + as_csv(texts, ("Id", " Text"), delimiter=";")
+        + b";\r\n\r\n"
+    ),
     "mac.csv": lambda texts: as_csv(texts, lineterminator="\r", quoting=csv.QUOTE_ALL),
 }
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_every_kind_of_file(tmp_path, small, name):
-    texts = [*TEXTS, "line\u2028separator, next\x85line, \0 and \"quotes\"", " padded \n"]
+    texts = [*TEXTS, 'line\u2028separator, next\x85line, \0 and "quotes"', " padded \n"]
     path = write(tmp_path / name, FILES[name](texts))
     assert read_texts(path) == read_texts(path, workers=5, unit_bytes=9000) == texts
 
@@ -95,7 +110,9 @@ def test_every_kind_of_file(tmp_path, small, name):
     workers=st.integers(1, 9),
 )
 @pytest.mark.parametrize("round", range(5))
-def test_no_record_is_lost_or_doubled_at_an_edge(tmp_path_factory, monkeypatch, round, texts, name, unit_bytes, block, workers):
+def test_no_record_is_lost_or_doubled_at_an_edge(
+    tmp_path_factory, monkeypatch, round, texts, name, unit_bytes, block, workers
+):
     monkeypatch.setattr("tokenbeam.corpus.scan.BLOCK", block + round)
     monkeypatch.setattr("tokenbeam.corpus.columnar.BLOCK", block)
     path = write(tmp_path_factory.mktemp("edges") / name, FILES[name](texts))
@@ -123,13 +140,25 @@ def test_nested_and_dotted_fields(tmp_path):
 
 
 def test_surrogates_are_repaired_and_empty_texts_counted(cli, tmp_path, out):
-    lines = [r'{"text": "a\ud800b", "x": 1}', '{"text": ""}', '{"text": null}', r'{"x": [], "text": "\udc00\ud83d\ude00"}']
+    lines = [
+        r'{"text": "a\ud800b", "x": 1}',
+        '{"text": ""}',
+        '{"text": null}',
+        r'{"x": [], "text": "\udc00\ud83d\ude00"}',
+    ]
     cli("tokenize", write(tmp_path / "a.jsonl", "\n".join(lines)), "--output", out, "--no-shuffle")
     assert documents(out) == reference(["a\ufffdb", "\ufffd😀"])
     assert (manifest_of(out)["skipped"], manifest_of(out)["repaired"]) == ({"empty": 2}, 2)
 
 
-@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(("gz", "zst", "bz2", "xz", "parquet", "arrow", "array.json"))])
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in FILES
+        if name.endswith(("gz", "zst", "bz2", "xz", "parquet", "arrow", "array.json"))
+    ],
+)
 def test_a_cut_off_file_is_an_error_even_when_skipping(tmp_path, name):
     data = FILES[name](TEXTS)
     for size in (len(data) - 1, len(data) * 3 // 4, 20, *[0] * (name != "array.json")):
@@ -137,10 +166,20 @@ def test_a_cut_off_file_is_an_error_even_when_skipping(tmp_path, name):
             read_texts(write(tmp_path / name, data[:size]), on_bad_record="skip")
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstandard.ZstdCompressor(write_checksum=True).compress])
+@pytest.mark.parametrize(
+    "compress",
+    [
+        gzip.compress,
+        bz2.compress,
+        lzma.compress,
+        zstandard.ZstdCompressor(write_checksum=True).compress,
+    ],
+)
 def test_a_corrupt_stream_is_an_error(tmp_path, compress):
     half = compress(jsonl(TEXTS))
-    name = {b"\x1f": "a.jsonl.gz", b"B": "a.jsonl.bz2", b"\xfd": "a.jsonl.xz", b"(": "a.jsonl.zst"}[half[:1]]
+    name = {b"\x1f": "a.jsonl.gz", b"B": "a.jsonl.bz2", b"\xfd": "a.jsonl.xz", b"(": "a.jsonl.zst"}[
+        half[:1]
+    ]
     for at in (len(half) // 2, len(half)):  # within a member, and at the head of the next
         data = bytearray(half * 2)
         data[at] ^= 0x10
@@ -162,7 +201,10 @@ GOOD = b'{"text": "fine"}\n'
         ("a.csv", "text\nfine\ncafé".encode("latin-1"), "line 3: the bytes are not UTF-8"),
         ("a.txt", "fine\ncafé".encode("latin-1"), "line 2, the bytes are not UTF-8"),
         ("a.parquet", as_parquet([b"fine", b"caf\xe9"]), "record 2: the bytes are not UTF-8"),
-        *[(name, LFS, "Git LFS pointer") for name in ("a.jsonl", "a.jsonl.gz", "a.parquet", "a.arrow", "a.txt")],
+        *[
+            (name, LFS, "Git LFS pointer")
+            for name in ("a.jsonl", "a.jsonl.gz", "a.parquet", "a.arrow", "a.txt")
+        ],
         ("a.jsonl", gzip.compress(GOOD), "Add .gz"),
         ("a.jsonl", GOOD + b'\n{"text": 5}', "line 3: 'text' is a number"),
         ("a.jsonl", GOOD + b'{"text": ["a"]}', "line 2: 'text' is a list"),
@@ -185,7 +227,9 @@ def test_messages_name_the_cause(tmp_path, name, data, message):
     assert message in str(error.value) and name in str(error.value)
 
 
-@pytest.mark.parametrize("shape", ["a.jsonl", "lines.json.gz", "groups.parquet", "giant.parquet", "tiny files"])
+@pytest.mark.parametrize(
+    "shape", ["a.jsonl", "lines.json.gz", "groups.parquet", "giant.parquet", "tiny files"]
+)
 def test_units_are_even_whatever_the_shape(tmp_path, small, shape):
     texts = [random.Random(n).randbytes(200).hex() for n in range(2000)]
     if shape == "tiny files":
@@ -195,5 +239,7 @@ def test_units_are_even_whatever_the_shape(tmp_path, small, shape):
         write(tmp_path / shape, FILES[shape](texts))
     corpus = find_corpus([str(tmp_path)], workers=4)
     order = corpus.dealt(range(len(corpus.units)), 4)
-    shares = [sum(len(batch.texts) for n in order[w::4] for batch in corpus.read(n)) for w in range(4)]
+    shares = [
+        sum(len(batch.texts) for n in order[w::4] for batch in corpus.read(n)) for w in range(4)
+    ]
     assert sum(shares) == 2000 and max(shares) < 600

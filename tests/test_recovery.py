@@ -13,7 +13,20 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.support import TEXTS, build, command, documents, jsonl, make_texts, manifest_of, reference, snapshot, token_files, write, write_jsonl
+from tests.support import (
+    TEXTS,
+    build,
+    command,
+    documents,
+    jsonl,
+    make_texts,
+    manifest_of,
+    reference,
+    snapshot,
+    token_files,
+    write,
+    write_jsonl,
+)
 from tokenbeam import storage
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.manifest import find_manifest
@@ -26,7 +39,12 @@ OPERATIONS = ("walk", "stat", "read", "read_into", "create", "delete", "join")
 @contextlib.contextmanager
 def failing(uri, chosen, code):
     """Fails the storage operations whose numbers `chosen` picks, before or after their effect."""
-    store, numbers, chance, failed = storage.files.store(uri), itertools.count(), random.Random(0), []
+    store, numbers, chance, failed = (
+        storage.files.store(uri),
+        itertools.count(),
+        random.Random(0),
+        [],
+    )
 
     def fail(number):
         failed.append(number)
@@ -42,9 +60,9 @@ def failing(uri, chosen, code):
             return real(*args)
 
         @contextlib.contextmanager
-        def create(*args):
+        def create(*args, **options):
             fails = chosen(number := next(numbers))
-            with real(*args) as target:
+            with real(*args, **options) as target:
                 yield target
                 if fails and number % 2:
                     fail(number)
@@ -64,7 +82,9 @@ def assert_whole_or_plainly_not(folder):
         assert CHECK_SHARDS.run(manifest, folder) + check_folder(folder, manifest) == []
 
 
-@pytest.mark.parametrize(("store", "format"), [("local", "megatron"), ("local", "nanogpt"), ("gcs", "nanogpt")])
+@pytest.mark.parametrize(
+    ("store", "format"), [("local", "megatron"), ("local", "nanogpt"), ("gcs", "nanogpt")]
+)
 def test_each_storage_operation_fails_in_turn(request, tmp_path, store, format, monkeypatch):
     monkeypatch.setattr("tokenbeam.shuffle.cuts.PIECE_TOKENS", 2000)
     monkeypatch.setattr("os.fsync", lambda _: None)
@@ -77,7 +97,10 @@ def test_each_storage_operation_fails_in_turn(request, tmp_path, store, format, 
         out = f"{root}/{first}"
         if store == "local":
             build(source, out, format="npy", num_shards=2)
-        with failing(root, lambda n: n >= first, errno.ENOSPC) as failed, contextlib.suppress(OSError):  # noqa: B023
+        with (
+            failing(root, first.__le__, errno.ENOSPC) as failed,
+            contextlib.suppress(OSError),
+        ):
             build(source, out, **job)
         assert_whole_or_plainly_not(out)
         build(source, out, **job)
@@ -106,14 +129,18 @@ def test_a_busy_bucket_is_waited_for(gcs, corpus, out):
     assert token_files(remote) == token_files(out)
 
 
-@pytest.mark.parametrize("layout", [{"format": "nanogpt"}, {"format": "olmo", "num_shards": 5, "max_tokens": 60_000}])
+@pytest.mark.parametrize(
+    "layout", [{"format": "nanogpt"}, {"format": "olmo", "num_shards": 5, "max_tokens": 60_000}]
+)
 def test_every_task_may_run_twice_and_at_once(small, corpus, tmp_path, out, layout, monkeypatch):
     monkeypatch.setattr("tokenbeam.shuffle.rewrite.FAN_IN", 4)
     build(corpus, tmp_path / "clean", **layout)
 
     def twice(function, *args):
         with ThreadPoolExecutor(2) as pool:
-            return [future.result() for future in [pool.submit(function, *args) for _ in range(2)]][1]
+            return [future.result() for future in [pool.submit(function, *args) for _ in range(2)]][
+                1
+            ]
 
     def run(step, job, state):
         tasks = twice(lambda: list(step.tasks(job, state)))
@@ -151,10 +178,16 @@ def test_duplicated_bundles(cli, small, corpus, tmp_path, out, monkeypatch):
 def test_real_kills(cli, tmp_path, out):
     source, chance = write_jsonl(tmp_path / "in.jsonl", make_texts(30_000)), random.Random(0)
     build(source, tmp_path / "clean", num_shards=40)
-    stages = [(".tokenbeam-work/parts/*.json", signal.SIGKILL), (".tokenbeam-work/parts/*.json", signal.SIGINT), ("*.npy", signal.SIGKILL)]
+    stages = [
+        (".tokenbeam-work/parts/*.json", signal.SIGKILL),
+        (".tokenbeam-work/parts/*.json", signal.SIGINT),
+        ("*.npy", signal.SIGKILL),
+    ]
     for workers, (sign, how) in enumerate(stages, 1):
         seen = len(list(out.glob(sign)))
-        words = command("tokenize", source, "--output", out, "--num-shards", 40, "--workers", workers)
+        words = command(
+            "tokenize", source, "--output", out, "--num-shards", 40, "--workers", workers
+        )
         with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
             while process.poll() is None and len(list(out.glob(sign))) == seen:
                 time.sleep(0.005)
@@ -171,7 +204,7 @@ def test_real_kills(cli, tmp_path, out):
 
 @pytest.fixture
 def stopped(cli, small, corpus, out, monkeypatch):
-    """A job that stopped at a bad record in its last unit. Returns a way to see which units are read."""
+    """A job that stopped at a bad record in its last unit, and a way to see what is read."""
     write(corpus / "part-3.jsonl", '{"text": "last"}\n{oops}\n')
     monkeypatch.setattr(Corpus, "dealt", lambda _, numbers, workers: list(numbers))
     cli("tokenize", corpus, "--output", out, "--workers", 1, status=1)
@@ -187,7 +220,18 @@ def stopped(cli, small, corpus, out, monkeypatch):
 
 
 def test_only_unfinished_units_are_redone(cli, stopped, corpus, out):
-    words = ["tokenize", corpus, "--output", out, "--on-bad-record", "skip", "--num-shards", 2, "--workers", 3]
+    words = [
+        "tokenize",
+        corpus,
+        "--output",
+        out,
+        "--on-bad-record",
+        "skip",
+        "--num-shards",
+        2,
+        "--workers",
+        3,
+    ]
     assert "Resuming" in cli(*words).err and stopped() == {"part-3.jsonl"}
     assert sorted(documents(out)) == sorted(reference([*TEXTS, "last"]))
     before = storage.walk(str(out))
@@ -195,14 +239,18 @@ def test_only_unfinished_units_are_redone(cli, stopped, corpus, out):
 
 
 def test_work_on_a_changed_file_is_redone(cli, stopped, corpus, out):
-    changed = [text.swapcase() if text.isascii() else text for text in TEXTS[:100]]  # of the same size
+    changed = [
+        text.swapcase() if text.isascii() else text for text in TEXTS[:100]
+    ]  # of the same size
     write(corpus / "part-0.jsonl", jsonl(changed))
     cli("tokenize", corpus, "--output", out, "--on-bad-record", "skip")
     assert stopped() == {"part-0.jsonl", "part-3.jsonl"}
     assert sorted(documents(out)) == sorted(reference([*changed, *TEXTS[100:], "last"]))
 
 
-@pytest.mark.parametrize("change", [["--seed", 1], ["--markers", "both"], ["--text-field", "id"], ["--id-field", "id"]])
+@pytest.mark.parametrize(
+    "change", [["--seed", 1], ["--markers", "both"], ["--text-field", "id"], ["--id-field", "id"]]
+)
 def test_work_for_other_options_is_redone(cli, stopped, corpus, tmp_path, out, change):
     for place in (out, tmp_path / "fresh"):
         cli("tokenize", corpus, "--output", place, "--on-bad-record", "skip", *change)
@@ -225,5 +273,7 @@ def test_an_input_that_changes_during_the_run(cli, corpus, out, name, monkeypatc
         os.utime(corpus / "part-0.jsonl", (1, 1))
 
     monkeypatch.setattr(Corpus, "read", read)
-    assert "part-0.jsonl changed while the job ran" in cli(name, corpus, "--output", out, status=1).err
+    assert (
+        "part-0.jsonl changed while the job ran" in cli(name, corpus, "--output", out, status=1).err
+    )
     assert not (out / "manifest.json").exists() and not out.is_file()

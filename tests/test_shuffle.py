@@ -10,27 +10,69 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import tokenbeam
-from tests.support import TEXTS, build, documents, make_texts, manifest_of, reference, snapshot, token_files, write_jsonl
+from tests.support import (
+    TEXTS,
+    build,
+    documents,
+    make_texts,
+    manifest_of,
+    reference,
+    snapshot,
+    token_files,
+    write_jsonl,
+)
 from tokenbeam import storage
 from tokenbeam.storage.local import LocalStore
 
 
-@pytest.mark.parametrize("words", [[], ["--no-shuffle"], ["--seq-len", 64, "--packing", "best-fit", "--max-tokens", "50k"]])
+@pytest.mark.parametrize(
+    "words",
+    [[], ["--no-shuffle"], ["--seq-len", 64, "--packing", "best-fit", "--max-tokens", "50k"]],
+)
 def test_same_bytes_for_any_worker_count_and_folder(cli, corpus, tmp_path, small, words):
     found = []
     for workers in (1, 2, 5):
         moved = shutil.copytree(corpus, tmp_path / f"elsewhere/{workers}")
-        cli("tokenize", moved, "--output", tmp_path / str(workers), "--workers", workers, "--num-shards", 4, "--val-fraction", 0.1, *words)
+        cli(
+            "tokenize",
+            moved,
+            "--output",
+            tmp_path / str(workers),
+            "--workers",
+            workers,
+            "--num-shards",
+            4,
+            "--val-fraction",
+            0.1,
+            *words,
+        )
         found.append(token_files(tmp_path / str(workers)))
     assert found[0] == found[1] == found[2]
 
 
-@pytest.mark.parametrize("layout", [{}, {"shuffle": False}, {"format": "parquet", "seq_len": 100}, {"format": "olmo", "shuffle": False, "seq_len": 99, "packing": "best-fit"}])
-def test_same_bytes_for_any_unit_size_and_merge_rounds(corpus, tmp_path, small, monkeypatch, layout):
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"shuffle": False},
+        {"format": "parquet", "seq_len": 100},
+        {"format": "olmo", "shuffle": False, "seq_len": 99, "packing": "best-fit"},
+    ],
+)
+def test_same_bytes_for_any_unit_size_and_merge_rounds(
+    corpus, tmp_path, small, monkeypatch, layout
+):
     found = []
     for unit_bytes, fan_in in ((10**9, 512), (7001, 512), (997, 512), (997, 20), (997, 3)):
         monkeypatch.setattr("tokenbeam.shuffle.rewrite.FAN_IN", fan_in)
-        build(corpus, out := tmp_path / f"{unit_bytes}-{fan_in}", unit_bytes=unit_bytes, id_field="id", num_shards=3, **layout)
+        build(
+            corpus,
+            out := tmp_path / f"{unit_bytes}-{fan_in}",
+            unit_bytes=unit_bytes,
+            id_field="id",
+            num_shards=3,
+            **layout,
+        )
         found.append(snapshot(out))
     assert all(files == found[0] for files in found)
 
@@ -43,11 +85,15 @@ def test_same_bytes_for_any_unit_size_and_merge_rounds(corpus, tmp_path, small, 
     bucket=st.integers(50, 3000),
     seed=st.integers(0, 2**63 - 1),
 )
-def test_round_trip(tmp_path_factory, monkeypatch, texts, shards, shuffle, unit_bytes, bucket, seed):
+def test_round_trip(
+    tmp_path_factory, monkeypatch, texts, shards, shuffle, unit_bytes, bucket, seed
+):
     monkeypatch.setattr("tokenbeam.shuffle.buckets.BUCKET_COST", bucket)
     folder = tmp_path_factory.mktemp("trip")
     source = write_jsonl(folder / "a.jsonl", texts)
-    manifest = build(source, folder / "out", unit_bytes=unit_bytes, num_shards=shards, shuffle=shuffle, seed=seed)
+    manifest = build(
+        source, folder / "out", unit_bytes=unit_bytes, num_shards=shards, shuffle=shuffle, seed=seed
+    )
     dataset, train = tokenbeam.open(folder / "out"), manifest.splits["train"]
     rows = [dataset.source(n).row for n in range(len(dataset))]
     assert [dataset.decode(ids[:-1]) for ids in dataset] == [texts[row - 1] for row in rows]
@@ -126,14 +172,18 @@ def test_requests_do_not_grow_as_parts_times_shards(tmp_path, monkeypatch):
     source = write_jsonl(tmp_path / "a.jsonl", make_texts(6000, longest=20))
     requests = Counter()
     for name in ("read", "read_into", "create", "stat"):
-        def counted(self, uri, *args, _name=name, _real=getattr(LocalStore, name)):
+        real = getattr(LocalStore, name)
+
+        def counted(self, uri, *args, _name=name, _real=real):
             requests["parts" if "/parts/" in uri and _name == "create" else "other"] += 1
             return _real(self, uri, *args)
 
         monkeypatch.setattr(LocalStore, name, counted)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     monkeypatch.setattr("tokenbeam.shuffle.buckets.BUCKET_COST", 3000)  # some 200 buckets
-    manifest = build(source, tmp_path / "merged", unit_bytes=source.stat().st_size // 2000, num_shards=2000)
+    manifest = build(
+        source, tmp_path / "merged", unit_bytes=source.stat().st_size // 2000, num_shards=2000
+    )
     parts, shards = 2000, len(manifest.splits["train"].shards)
     assert requests["parts"] > parts and shards > 1900
     assert requests.total() < 25 * (parts + shards), "one round would take parts times buckets"

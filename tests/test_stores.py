@@ -8,7 +8,17 @@ from collections import Counter
 import pytest
 
 import tokenbeam
-from tests.support import TEXTS, build, documents, jsonl, make_texts, snapshot, token_files, write, write_jsonl
+from tests.support import (
+    TEXTS,
+    build,
+    documents,
+    jsonl,
+    make_texts,
+    snapshot,
+    token_files,
+    write,
+    write_jsonl,
+)
 from tests.test_hub import parquet
 from tokenbeam import storage
 from tokenbeam.formats import FORMATS
@@ -21,20 +31,49 @@ def bucket(request):
 
 
 def test_every_command(cli, bucket, tmp_path):
-    files = {"a.jsonl": jsonl(TEXTS[:100]), "b [1].jsonl.gz": gzip.compress(jsonl(TEXTS[100:200])), "c/d.parquet": parquet(TEXTS[200:])}
+    files = {
+        "a.jsonl": jsonl(TEXTS[:100]),
+        "b [1].jsonl.gz": gzip.compress(jsonl(TEXTS[100:200])),
+        "c/d.parquet": parquet(TEXTS[200:]),
+    }
     for root in (bucket, tmp_path):
         for name, data in files.items():
             write(f"{root}/in/{name}", data)
-        cli("tokenize", f"{root}/in", "--output", f"{root}/one", "--num-shards", 3, "--work-dir", f"{root}/work")
+        cli(
+            "tokenize",
+            f"{root}/in",
+            "--output",
+            f"{root}/one",
+            "--num-shards",
+            3,
+            "--work-dir",
+            f"{root}/work",
+        )
         cli("convert", f"{root}/one", "--output", f"{root}/two", "--seed", 1, "--format", "parquet")
-        cli("mix", f"{root}/one=1", f"{root}/two=3", "--output", f"{root}/mix", "--format", "megatron")
+        cli(
+            "mix",
+            f"{root}/one=1",
+            f"{root}/two=3",
+            "--output",
+            f"{root}/mix",
+            "--format",
+            "megatron",
+        )
     for name in ("one", "two", "mix"):
         assert token_files(f"{bucket}/{name}") == token_files(tmp_path / name)
     cli("verify", f"{bucket}/mix", "--against-source")
     cli("count", f"{bucket}/in/**/*.*", "--output", f"{bucket}/counts.json")
-    assert json.loads(storage.read_all(f"{bucket}/counts.json"))["tokens"] == tokenbeam.open(f"{bucket}/one").num_tokens
-    assert cli("inspect", f"{bucket}/one", "--json").json == cli("inspect", tmp_path / "one", "--json").json
-    assert storage.walk(bucket).keys() - {"counts.json"} == snapshot(tmp_path).keys()  # no work file
+    assert (
+        json.loads(storage.read_all(f"{bucket}/counts.json"))["tokens"]
+        == tokenbeam.open(f"{bucket}/one").num_tokens
+    )
+    assert (
+        cli("inspect", f"{bucket}/one", "--json").json
+        == cli("inspect", tmp_path / "one", "--json").json
+    )
+    assert (
+        storage.walk(bucket).keys() - {"counts.json"} == snapshot(tmp_path).keys()
+    )  # no work file
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -59,10 +98,16 @@ def test_a_large_file_appears_whole_or_not_at_all(bucket, monkeypatch):
 def test_gcs_composes_a_single_file(gcs, corpus, out, monkeypatch):
     monkeypatch.setattr("tokenbeam.shuffle.cuts.PIECE_TOKENS", 1000)
     sources, compose = [], storage.files.store("gs://x")._compose
-    monkeypatch.setattr(storage.files.store("gs://x"), "_compose", lambda uri, some: sources.append(len(some)) or compose(uri, some))
+    monkeypatch.setattr(
+        storage.files.store("gs://x"),
+        "_compose",
+        lambda uri, some: sources.append(len(some)) or compose(uri, some),
+    )
     build(corpus, remote := f"{gcs.bucket()}/out", format="nanogpt")
     assert max(sources) == 32 and len(sources) > 2
-    assert not [path for method, path, _ in gcs.requests if "alt=media" in path and "pieces" in path]
+    assert not [
+        path for method, path, _ in gcs.requests if "alt=media" in path and "pieces" in path
+    ]
     build(corpus, out, format="nanogpt")
     assert token_files(remote) == token_files(out)
 
@@ -91,17 +136,28 @@ def test_a_missing_or_closed_bucket_is_named(cli, gcs, corpus):
 
 
 def test_requests_do_not_grow_as_parts_times_shards(tmp_path, monkeypatch):
-    source, counts, calls = write_jsonl(tmp_path / "in.jsonl", make_texts(8000, longest=30)), {}, Counter()
+    source, counts, calls = (
+        write_jsonl(tmp_path / "in.jsonl", make_texts(8000, longest=30)),
+        {},
+        Counter(),
+    )
     monkeypatch.setattr("tokenbeam.shuffle.buckets.BUCKET_COST", 700)
     monkeypatch.setattr("os.fsync", lambda _: None)
     for name in ("walk", "stat", "read", "read_into", "create"):
         real = getattr(LocalStore, name)
-        monkeypatch.setattr(LocalStore, name, lambda *args, real=real: calls.update(["any"]) or real(*args))
+        monkeypatch.setattr(
+            LocalStore, name, lambda *args, real=real: calls.update(["any"]) or real(*args)
+        )
     build(source, tmp_path / "one-round", num_shards=2000)
     monkeypatch.setattr("tokenbeam.shuffle.rewrite.FAN_IN", 16)
     for parts in (1000, 2000):
         calls.clear()
-        build(source, tmp_path / str(parts), unit_bytes=source.stat().st_size // parts, num_shards=parts)
+        build(
+            source,
+            tmp_path / str(parts),
+            unit_bytes=source.stat().st_size // parts,
+            num_shards=parts,
+        )
         counts[parts] = calls["any"]
     assert token_files(tmp_path / "2000") == token_files(tmp_path / "one-round")
     assert counts[2000] < 2.5 * counts[1000] and counts[2000] < 2000 * 2000 / 15

@@ -10,7 +10,17 @@ import tiktoken
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-from tests.support import CJK, asset, documents, manifest_of, reference, small_tokenizer, snapshot, write, write_jsonl
+from tests.support import (
+    CJK,
+    asset,
+    documents,
+    manifest_of,
+    reference,
+    small_tokenizer,
+    snapshot,
+    write,
+    write_jsonl,
+)
 from tokenbeam.tokenizer.markers import choose_markers
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
@@ -65,7 +75,10 @@ def test_a_tokenizer_without_a_marker_lists_candidates(cli, corpus, tmp_path, ou
 
 
 def test_a_chat_end_is_pointed_out(cli, corpus, out):
-    assert "ends a chat turn" in cli("tokenize", corpus, "--output", out, "--tokenizer", asset("smollm2")).out
+    assert (
+        "ends a chat turn"
+        in cli("tokenize", corpus, "--output", out, "--tokenizer", asset("smollm2")).out
+    )
 
 
 def test_width_follows_the_largest_added_id(cli, tmp_path, out):
@@ -73,12 +86,29 @@ def test_width_follows_the_largest_added_id(cli, tmp_path, out):
     tokenizer.add_tokens([f"added{n}x" for n in range(65_537 - 50_257)])
     tokenizer.save(str(tmp_path / "grown.json"))
     source = write_jsonl(tmp_path / "a.jsonl", ["added15279x"])
-    cli("tokenize", source, "--output", out, "--tokenizer", tmp_path / "grown.json", "--markers", "none")
+    cli(
+        "tokenize",
+        source,
+        "--output",
+        out,
+        "--tokenizer",
+        tmp_path / "grown.json",
+        "--markers",
+        "none",
+    )
     assert documents(out) == [[65_536]]
 
 
 def test_a_tiktoken_dataset_keeps_a_tokenizer_that_transformers_loads(cli, tmp_path, out):
-    cli("tokenize", write_jsonl(tmp_path / "a.jsonl", CJK), "--output", out, "--tokenizer", "cl100k_base", "--no-shuffle")
+    cli(
+        "tokenize",
+        write_jsonl(tmp_path / "a.jsonl", CJK),
+        "--output",
+        out,
+        "--tokenizer",
+        "cl100k_base",
+        "--no-shuffle",
+    )
     expected = list(map(tiktoken.get_encoding("cl100k_base").encode_ordinary, CJK))
     assert documents(out) == [[*ids, 100257] for ids in expected]
     loaded = AutoTokenizer.from_pretrained(out / "tokenizer")
@@ -112,7 +142,11 @@ def test_remote_code_does_not_run(cli, corpus, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("org/nothing", "is not on the Hub"), ("./nothing.json", "not a file or folder"), ("x9k_base", "r50k_base")],
+    [
+        ("org/nothing", "is not on the Hub"),
+        ("./nothing.json", "not a file or folder"),
+        ("x9k_base", "r50k_base"),
+    ],
 )
 def test_unknown_tokenizers(cli, hub, corpus, name, message):
     assert message in cli("count", corpus, "--tokenizer", name, status=None).err

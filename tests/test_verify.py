@@ -30,7 +30,9 @@ def reseal(folder, path):
             entry.update(bytes=len(data), checksum=f"crc32:{zlib.crc32(data):08x}")
         return entry
 
-    (folder / "manifest.json").write_text(json.dumps(json.loads((folder / "manifest.json").read_text(), object_hook=mend)))
+    (folder / "manifest.json").write_text(
+        json.dumps(json.loads((folder / "manifest.json").read_text(), object_hook=mend))
+    )
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -53,7 +55,11 @@ def test_short_missing_and_stray_shards(cli, dataset):
     (dataset / SHARD).write_bytes((dataset / SHARD).read_bytes()[:-2])
     (dataset / "shard_train_000002.npy").unlink()
     error = cli("verify", dataset, status=1).err
-    assert f"{SHARD} has " in error and "000002.npy is missing" in error and "000003.npy is a stray" in error
+    assert (
+        f"{SHARD} has " in error
+        and "000002.npy is missing" in error
+        and "000003.npy is a stray" in error
+    )
 
 
 def test_an_id_outside_the_vocabulary(cli, dataset):
@@ -61,7 +67,9 @@ def test_an_id_outside_the_vocabulary(cli, dataset):
     tokens[7] = 900
     np.save(dataset / SHARD, tokens)
     reseal(dataset, SHARD)
-    assert f"{SHARD}: token 7 is 900, outside the vocabulary" in cli("verify", dataset, status=1).err
+    assert (
+        f"{SHARD}: token 7 is 900, outside the vocabulary" in cli("verify", dataset, status=1).err
+    )
 
 
 @pytest.mark.parametrize("change", [(1, -1), (1, 0)], ids=["an edge moved", "a wrong sum"])
@@ -77,9 +85,15 @@ def test_an_index_at_odds_with_its_shard(cli, dataset, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format_version=2, dtype=None), "format_version 2, and this tokenbeam reads up to 1. Upgrade"),
+        (
+            lambda m: m.update(format_version=2, dtype=None),
+            "format_version 2, and this tokenbeam reads up to 1. Upgrade",
+        ),
         (lambda m: m["splits"]["train"].update(tokens=5), "do not add up"),
-        (lambda m: m["splits"]["train"]["shards"][0].update(path="../x.npy"), "outside the dataset's folder"),
+        (
+            lambda m: m["splits"]["train"]["shards"][0].update(path="../x.npy"),
+            "outside the dataset's folder",
+        ),
         (lambda m: m.pop("dtype"), "is damaged"),
         (lambda m: m.update(dtype="float99"), "is damaged"),
     ],

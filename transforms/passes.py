@@ -1,7 +1,6 @@
 """Spreads tasks over workers and gathers their results.
 
-The graphs are straight lines, with whole numbers for keys and no side inputs or `Reshuffle`, which
-is what every runner, Dask included, runs alike.
+The graphs are straight lines with no side inputs, which is what every runner runs alike.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -10,20 +9,17 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
+from tokenbeam.machine import CLUSTER_WORKERS
 from tokenbeam.passes import Pass
-from tokenbeam.transforms.runners import runner_name
+from tokenbeam.transforms.runners import is_dask
 from tokenbeam.transforms.shipping import Shipped
 
 Numbered = tuple[int, Any]
 _STATE = -1
 
 
-def start(pipeline: beam.Pipeline, value: Any, width: int) -> PCollection[Any]:
-    """One element, in a collection that Dask will let `width` workers share later on."""
-    blanks = [None] * (width - 1) * (runner_name(pipeline) == "DaskRunner")
-    created: PCollection[Any] = pipeline | "Start" >> beam.Create([value, *blanks], reshuffle=False)
-    if blanks:
-        created |= "First" >> beam.Filter(lambda x: x is not None).with_output_types(Any)
+def start(pipeline: beam.Pipeline, value: Any) -> PCollection[Any]:
+    created: PCollection[Any] = pipeline | "Start" >> beam.Create([value], reshuffle=False)
     return created
 
 
@@ -31,18 +27,28 @@ def _first(group: tuple[int, Iterable[Any]]) -> Numbered:
     return group[0], next(iter(group[1]))
 
 
-def spread(numbered: PCollection[Any]) -> PCollection[Numbered]:
-    """Lets any worker take any element. Of elements with one number, one is kept."""
-    numbered |= "Spread" >> beam.GroupByKey()
-    numbered |= "Take" >> beam.Map(_first)
+def spread(numbered: PCollection[Any], width: int = CLUSTER_WORKERS) -> PCollection[Numbered]:
+    """Lets any worker take any element. Dask must be told how many may be taken at once."""
+    if is_dask(numbered.pipeline):
+        from tokenbeam.transforms import dask
+
+        numbered |= "Spread" >> dask.spread(width)
+    else:
+        numbered |= "Spread" >> beam.GroupByKey()
+        numbered |= "Take" >> beam.Map(_first)
     return numbered
 
 
 def gather(elements: PCollection[Any], combine: Callable[[], beam.CombineFn]) -> PCollection[Any]:
     """Combines all elements into one."""
-    elements |= "OneKey" >> beam.Map(lambda x: (0, x)).with_output_types(Numbered)
-    elements |= "Combine" >> beam.CombinePerKey(combine())
-    elements |= "DropKey" >> beam.Map(lambda pair: pair[1]).with_output_types(Any)
+    if is_dask(elements.pipeline):
+        from tokenbeam.transforms import dask
+
+        elements |= "Combine" >> dask.gather(combine())
+    else:
+        elements |= "OneKey" >> beam.Map(lambda x: (0, x)).with_output_types(Numbered)
+        elements |= "Combine" >> beam.CombinePerKey(combine())
+        elements |= "DropKey" >> beam.Map(lambda pair: pair[1]).with_output_types(Any)
     return elements
 
 

@@ -45,11 +45,11 @@ def _units(begin: PBegin, origin: Shipped[Origin], skip: Collection[int]) -> PCo
     source, pipeline = origin.get(), begin.pipeline
     pending = [n for n in range(len(source.units)) if n not in skip]
     order = Shipped(source.dealt(pending, workers_of(pipeline)), pipeline)
-    quotas = start(pipeline, Quotas(), len(pending))
+    quotas = start(pipeline, Quotas())
     if isinstance(source, Blend) and source.shares:
         for step in LIMITS:
             quotas |= RunPass(step, origin, parallel=source.weight > SMALL)
-    return spread(quotas | "Units" >> beam.FlatMap(_deal, origin, order))
+    return spread(quotas | "Units" >> beam.FlatMap(_deal, origin, order), len(pending))
 
 
 def _documents(task: Numbered, corpus: Shipped[Corpus]) -> Iterator[Documents]:

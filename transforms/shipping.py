@@ -16,7 +16,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from tokenbeam import storage
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.transforms.runners import is_local
+from tokenbeam.transforms.runners import is_dask, is_local
 
 T = TypeVar("T")
 _HERE: weakref.WeakValueDictionary[str, "Shipped[Any]"] = weakref.WeakValueDictionary()
@@ -25,6 +25,10 @@ _HERE: weakref.WeakValueDictionary[str, "Shipped[Any]"] = weakref.WeakValueDicti
 @functools.lru_cache(8)
 def _fetch(name: str, parcel: str | bytes) -> Any:
     data = storage.read_all(parcel) if isinstance(parcel, str) else parcel
+    if not parcel:
+        from tokenbeam.transforms import dask
+
+        data = dask.fetch(name)
     if data is None or hashlib.sha256(data).hexdigest() != name:
         raise TokenbeamError(f"The job's file {parcel!r} is gone, or this worker cannot reach it.")
     return pickle.loads(zlib.decompress(data))
@@ -40,7 +44,7 @@ def _local_folder() -> str:
 class Shipped(Generic[T]):
     """Pickles as a reference to a file in the pipeline's temporary location.
 
-    A cluster without such a location gets the value itself, compressed.
+    On Dask the scheduler holds it. Other clusters without such a location get the value itself.
     """
 
     def __class_getitem__(cls, item: object) -> type:
@@ -53,7 +57,11 @@ class Shipped(Generic[T]):
             data = zlib.compress(pickle.dumps(value), 1)
             self._name, self._parcel = hashlib.sha256(data).hexdigest(), data
             folder = pipeline.options.view_as(GoogleCloudOptions).temp_location
-            if folder or is_local(pipeline):
+            if is_dask(pipeline):
+                from tokenbeam.transforms import dask
+
+                dask.parcels(pipeline)[self._name], self._parcel = data, b""
+            elif folder or is_local(pipeline):
                 uri = f"{storage.absolute(folder or _local_folder())}/tokenbeam-{self._name}"
                 storage.write_all(uri, data, durable=False)
                 self._parcel = uri  # type: ignore[assignment]

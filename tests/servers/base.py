@@ -43,7 +43,11 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, body=b"", headers=(), cut_at=None):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), "Content-Type": "application/json", **dict(headers)}.items():
+        for name, value in {
+            "Content-Length": len(body),
+            "Content-Type": "application/json",
+            **dict(headers),
+        }.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":

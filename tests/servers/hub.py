@@ -40,7 +40,7 @@ def _is_large(path):
 
 
 class Hub:
-    """`fault` may answer a request in the Hub's place, or return how many bytes to send of a file."""
+    """`fault` may answer a request in the Hub's place, or say how much of a file to send."""
 
     def __init__(self):
         self.reset()
@@ -51,7 +51,9 @@ class Hub:
 
     def add(self, name, files, **settings):
         repo = self.repos[name] = Repo(**settings)
-        repo.commit({path: data.encode() if isinstance(data, str) else data for path, data in files.items()})
+        repo.commit(
+            {path: data.encode() if isinstance(data, str) else data for path, data in files.items()}
+        )
         return repo
 
     def count(self, word):
@@ -73,7 +75,8 @@ class _Handler(Handler):
             return self.reply(200)
         if url.path == "/api/validate-yaml":
             return self.reply(200, {})
-        route = r"(?:/api)?(?:/datasets|/models)?/([^/]+/[^/]+?)(?:\.git)?(?:/([\w-]+)(?:/([^/]+)/?(.*))?)?"
+        route = r"(?:/api)?(?:/datasets|/models)?/([^/]+/[^/]+?)(?:\.git)?"
+        route += r"(?:/([\w-]+)(?:/([^/]+)/?(.*))?)?"
         match = re.fullmatch(route, url.path)
         self.name, action, revision, self.file = (unquote(part or "") for part in match.groups())
         self.repo = self.hub.repos.get(self.name)
@@ -110,12 +113,20 @@ class _Handler(Handler):
 
     def on_revision(self):
         siblings = [{"rfilename": path} for path in self.files]
-        self.reply(200, {"id": self.name, "sha": self.sha, "private": self.repo.private, "siblings": siblings})
+        self.reply(
+            200,
+            {"id": self.name, "sha": self.sha, "private": self.repo.private, "siblings": siblings},
+        )
 
     def entry(self, path):
         if path not in self.files:
             return {"type": "directory", "path": path, "oid": "0" * 40, "size": 0}
-        return {"type": "file", "path": path, "size": len(self.files[path]), "oid": _oid(self.files[path])}
+        return {
+            "type": "file",
+            "path": path,
+            "size": len(self.files[path]),
+            "oid": _oid(self.files[path]),
+        }
 
     def paths(self):
         steps = [path.split("/") for path in self.files]
@@ -124,7 +135,11 @@ class _Handler(Handler):
     def on_tree(self):
         prefix = self.file and self.file + "/"
         deep = self.query.get("recursive", [""])[0].lower() in ("true", "1")
-        found = [p for p in self.paths() if p.startswith(prefix) and (deep or "/" not in p[len(prefix) :])]
+        found = [
+            p
+            for p in self.paths()
+            if p.startswith(prefix) and (deep or "/" not in p[len(prefix) :])
+        ]
         if not found and prefix:
             return self.refuse(404, "EntryNotFound")
         return self.reply(200, [self.entry(path) for path in found])
@@ -150,7 +165,11 @@ class _Handler(Handler):
     def on_preupload(self):
         answers = []
         for path in (file["path"] for file in json.loads(self.body)["files"]):
-            answer = {"path": path, "uploadMode": "lfs" if _is_large(path) else "regular", "shouldIgnore": False}
+            answer = {
+                "path": path,
+                "uploadMode": "lfs" if _is_large(path) else "regular",
+                "shouldIgnore": False,
+            }
             if (data := self.files.get(path)) is not None:
                 answer["oid"] = hashlib.sha256(data).hexdigest() if _is_large(path) else _oid(data)
             answers.append(answer)
@@ -176,4 +195,7 @@ class _Handler(Handler):
                 files[value["path"]] = base64.b64decode(value["content"])
         self.repo.history.append(changed)
         sha = self.repo.commit(files)
-        self.reply(200, {"commitOid": sha, "commitUrl": f"{self.hub.url}/datasets/{self.name}/commit/{sha}"})
+        self.reply(
+            200,
+            {"commitOid": sha, "commitUrl": f"{self.hub.url}/datasets/{self.name}/commit/{sha}"},
+        )

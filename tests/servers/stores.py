@@ -10,7 +10,7 @@ from tests.servers.base import serve
 
 
 class Gcs:
-    """`fault` may answer a request with a status of its own. The emulator lacks the compose limit."""
+    """`fault` may answer a request with a status of its own. The emulator has no limits."""
 
     def __init__(self):
         from gcp_storage_emulator import server
@@ -30,7 +30,9 @@ class Gcs:
                     self.rfile.read(int(self.headers.get("Content-Length", 0)))
                     self.send_response(status)
                     self.end_headers()
-                    self.wfile.write(json.dumps({"error": {"code": status, "message": "fault"}}).encode())
+                    self.wfile.write(
+                        json.dumps({"error": {"code": status, "message": "fault"}}).encode()
+                    )
                     return
                 with lock:
                     server.Router(self).handle(self.command)

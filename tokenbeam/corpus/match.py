@@ -148,7 +148,9 @@ class Matcher:
     ) -> list[str]:
         """The names that are data: not clutter, not tokenbeam's own output, and of a known type."""
         ours = self._ignore | ownership.files_below(folder, files)
-        ours |= {file.uri for name, file in files.items() if "/" not in name and self._is_ours(file.uri)}
+        ours |= {
+            file.uri for name, file in files.items() if "/" not in name and self._is_ours(file.uri)
+        }
         names: list[str] = []
         for name in files if pattern is None else filter(pattern.fullmatch, files):
             if files[name].uri in ours or is_clutter(name):

@@ -80,7 +80,11 @@ def _write(job: Job, task: Task) -> list[Written]:
     for segment in segments:
         if written := _receipt(job, segment) if continued else None:
             monitor.report("write", written.shard.tokens)
-        results.append(written or storage.retry(writer.write, segment))
+        try:
+            results.append(written or storage.retry(writer.write, segment))
+        except FileNotFoundError:
+            output.check_claim(job)  # which would explain it
+            raise
     return results
 
 
@@ -126,7 +130,7 @@ def _manifest(job: Job, plan: Plan, splits: dict[str, Split]) -> Manifest:
     manifest = Manifest(
         job=job.id,
         format=job.layout.format,
-        dtype=job.dtype.name,
+        dtype=job.dtype.name,  # type: ignore[arg-type]
         markers=job.markers.mode,
         tokenizer=TokenizerInfo(
             tokenizer.name,

@@ -5,7 +5,6 @@ import functools
 import random
 import threading
 
-import fastokens
 import numpy as np
 
 from tokenbeam.errors import EngineMismatch

@@ -11,14 +11,16 @@ from tokenbeam.tokenizer.reference import Definition
 
 
 def _is_plain_metaspace(definition: Definition, ordinary: list[dict[str, Any]]) -> bool:
-    """Whether the pre-tokenizer only marks spaces and the text's start, as Llama 2's and Mistral's."""
+    """Whether the pre-tokenizer only marks spaces and the text's start, as Mistral's does."""
     step = definition.pre_tokenizer or {}
     scheme = step.get("prepend_scheme")
     return (
         (step.get("type"), step.get("replacement"), step.get("split")) == ("Metaspace", "▁", False)
         and definition.normalizer is None
         and (scheme == "first" or (scheme == "always" and not ordinary))
-        and not any(t["lstrip"] or t["single_word"] or {" ", "▁"} & {*t["content"]} for t in ordinary)
+        and not any(
+            t["lstrip"] or t["single_word"] or {" ", "▁"} & {*t["content"]} for t in ordinary
+        )
     )
 
 
