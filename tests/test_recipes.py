@@ -69,7 +69,7 @@ def test_fineweb_edu(recipe, hub):
         {"README.md": readme, "sample/10BT/000_00000.parquet": parquet(texts)},
     )
     recipe("fineweb-edu")
-    names = [path for path in Path("edu_fineweb10B").iterdir()]
+    names = list(Path("edu_fineweb10B").iterdir())
     train, val = ([path for path in names if word in path.name] for word in ("train", "val"))
     assert (len(train), len(val)) == (100, 1)
     ids = np.concatenate([np.load(path) for path in train + val])

@@ -1,0 +1,1 @@
+"""Whole-process timings of tokenbeam beside its peers. See docs/performance.md."""

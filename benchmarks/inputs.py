@@ -1,0 +1,166 @@
+"""One corpus in all the shapes that are timed. Each is made once, and kept under build/."""
+
+import bz2
+import csv
+import gzip
+import itertools
+import json
+import lzma
+import shutil
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenbeam.hashing import fingerprint
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ROOT = Path(__file__).resolve().parent.parent / "build" / "bench"
+FILES = 24
+MB = 1_000_000
+
+
+def _line(text: str) -> bytes:
+    return json.dumps({"text": text}, ensure_ascii=False).encode() + b"\n"
+
+
+def _lines(paths: Iterable[Path]) -> Iterator[bytes]:
+    for path in paths:
+        with path.open("rb") as file:
+            yield from file
+
+
+def _texts(paths: Iterable[Path]) -> Iterator[str]:
+    return (json.loads(line)["text"] for line in _lines(paths))
+
+
+def _deal(lines: Iterable[bytes], folder: Path, count: int = FILES) -> None:
+    files = [(folder / f"part-{n:02d}.jsonl").open("wb") for n in range(count)]
+    for line, file in zip(lines, itertools.cycle(files)):
+        file.write(line)
+    for file in files:
+        file.close()
+
+
+def _made(folder: Path, make: Callable[[Path], object]) -> Path:
+    if not folder.exists():
+        partial = folder.with_name(f"{folder.name}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        make(partial)
+        partial.rename(folder)
+    return folder
+
+
+def files_of(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def installed_text() -> Path:
+    """The sources and notes of the installed packages: real text that is on every machine."""
+
+    def make(folder: Path) -> None:
+        found = files_of(Path(sysconfig.get_path("purelib")))
+        kept = (p for p in found if p.suffix in (".py", ".pyi", ".h", ".md", ".rst", ".txt"))
+        texts = dict.fromkeys(path.read_text(errors="replace") for path in kept)
+        _deal(map(_line, filter(None, texts)), folder, 1)
+
+    return _made(ROOT / "installed", make)
+
+
+def _table(source: Path) -> pa.Table:
+    return pa.table({"text": list(_texts([source]))})
+
+
+def _arrow(source: Path, target: Path) -> None:
+    table = _table(source)
+    with pa.ipc.new_stream(target, table.schema) as writer:
+        writer.write_table(table, 1000)
+
+
+def _csv(source: Path, target: Path) -> None:
+    with target.open("w", newline="") as file:
+        csv.writer(file).writerows([["text"], *([text] for text in _texts([source]))])
+
+
+def _compressor(compress: Callable[[bytes], bytes]) -> Callable[[Path, Path], object]:
+    return lambda source, target: target.write_bytes(compress(source.read_bytes()))
+
+
+SAVERS: dict[str, Callable[[Path, Path], object]] = {
+    "jsonl.gz": _compressor(lambda data: gzip.compress(data, 4)),
+    "jsonl.zst": _compressor(zstd.compress),
+    "parquet": lambda source, target: pq.write_table(_table(source), target, row_group_size=1000),
+    "arrow": _arrow,
+    "json": lambda source, target: target.write_bytes(b"[%s]" % b",".join(_lines([source]))),
+    "csv": _csv,
+    "txt": lambda source, target: target.write_text("<sep>".join(_texts([source]))),
+    "jsonl.xz": _compressor(lambda data: lzma.compress(data, preset=0)),
+    "jsonl.bz2": _compressor(bz2.compress),
+}
+
+
+class Inputs:
+    """`corpus` is a folder of JSON Lines files with a `text` field, one for each kind of text."""
+
+    def __init__(self, corpus: Path) -> None:
+        self.kinds = sorted(corpus.glob("*.jsonl"))
+        if not self.kinds:
+            sys.exit(f"{corpus} has no .jsonl file.")
+        self.folder = ROOT / fingerprint([(p.name, p.stat().st_size) for p in self.kinds])[:12]
+
+    def even(self) -> Path:
+        """All the documents, dealt into files of one size."""
+        return _made(self.folder / "even", lambda folder: _deal(_lines(self.kinds), folder))
+
+    def sample(self, size: int, kind: Path | None = None) -> Path:
+        """About this many bytes, spread over the corpus or over one kind of it."""
+        paths = [kind] if kind else self.kinds
+        step = max(1, round(sum(path.stat().st_size for path in paths) / size))
+        lines = itertools.islice(_lines(paths), 0, None, step)
+        name = f"{kind.stem if kind else 'all'}-{size}"
+        return _made(self.folder / name, lambda f: _deal(lines, f, FILES if size > MB else 1))
+
+    def saved_as(self, extension: str, source: Path) -> Path:
+        def make(folder: Path) -> None:
+            for path in files_of(source):
+                SAVERS[extension](path, folder / f"{path.stem}.{extension}")
+
+        return _made(self.folder / f"{source.name}-{extension}", make)
+
+    def one_file(self, source: Path) -> Path:
+        """The files joined, which for gzip gives one stream that must be read from its start."""
+
+        def make(folder: Path) -> None:
+            paths = files_of(source)
+            with (folder / paths[0].name).open("wb") as file:
+                file.writelines(path.read_bytes() for path in paths)
+
+        return _made(self.folder / f"{source.name}-joined", make)
+
+    def small_files(self, count: int = 100_000) -> Path:
+        def make(folder: Path) -> None:
+            total = sum(1 for _ in _lines(self.kinds))
+            numbered = enumerate(_lines(self.kinds))
+            for n, lines in itertools.groupby(numbered, lambda pair: pair[0] * count // total):
+                (folder / f"{n // 1000:03d}").mkdir(exist_ok=True)
+                path = folder / f"{n // 1000:03d}" / f"{n:06d}.jsonl"
+                path.write_bytes(b"".join(line for _, line in lines))
+
+        return _made(self.folder / "small-files", make)
+
+    def short_documents(self, length: int) -> Path:
+        """The same text, cut into documents of this many characters."""
+        pieces = (
+            text[at : at + length]
+            for text in _texts(self.kinds)
+            for at in range(0, len(text), length)
+        )
+        return _made(self.folder / f"short-{length}", lambda f: _deal(map(_line, pieces), f))

@@ -1,0 +1,279 @@
+"""What is timed beside what. Each group gives one or more tables, whose first case is the base."""
+
+import hashlib
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks.inputs import MB, ROOT, SAVERS, Inputs, installed_text
+from benchmarks.measure import ENVIRONMENT, OUT, TOKENBEAM, Case
+from tests import assets
+from tokenbeam.formats import FORMATS
+
+Tables = Iterator[tuple[str, list[Case]]]
+PEERS = ROOT / "peers"
+PEER_PACKAGES = [
+    "gigatoken",
+    "awkward",
+    "tiktoken",
+    "datatrove[processing]",
+    "tokenizers<1",
+    "orjson",
+]
+GPT2 = assets.ROOT / "gpt2"
+
+
+def _peer(peer: str, tokenizer: object, text: Path, is_slow: bool = False) -> Case:
+    python = PEERS / "bin" / "python"
+    if not (PEERS / "done").exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PEER_PACKAGES], check=True)
+        (PEERS / "done").touch()
+    script = Path(__file__).with_name("peers.py")
+    return Case(peer, [python, script, peer, tokenizer, text, OUT], text, is_slow)
+
+
+def _ranks(encoding: str) -> Path:
+    """gigatoken knows an encoding's pattern by its file's name."""
+    url = f"https://openaipublic.blob.core.windows.net/encodings/{encoding}.tiktoken"
+    path = ROOT / f"{encoding}.tiktoken"
+    path.write_bytes((assets.TIKTOKEN_CACHE / hashlib.sha1(url.encode()).hexdigest()).read_bytes())
+    return path
+
+
+def tokenize_case(
+    name: str, text: Path, *options: object, source: Path | None = None, tokenizer: object = GPT2
+) -> Case:
+    words = ["tokenize", source or text, "--tokenizer", tokenizer, "--markers", "eos", *options]
+    return Case(name, [TOKENBEAM, *words, "--output", OUT, "--json"], text, agrees=not options)
+
+
+def _program(name: str, text: Path, *words: object, is_slow: bool = False) -> Case:
+    return Case(name, [sys.executable, "-m", "benchmarks.programs", *words], text, is_slow)
+
+
+def _dataset(source: Path, folder: Path) -> Path:
+    command = [
+        TOKENBEAM,
+        "tokenize",
+        source,
+        "--tokenizer",
+        GPT2,
+        "--output",
+        folder,
+        "--overwrite",
+    ]
+    subprocess.run(command, check=True, capture_output=True, env=ENVIRONMENT)
+    return folder
+
+
+def peers(inputs: Inputs) -> Tables:
+    text, sample, file = inputs.even(), inputs.sample(200 * MB), GPT2 / "tokenizer.json"
+    yield (
+        "GPT-2 beside the peers",
+        [
+            tokenize_case("tokenbeam", text),
+            _peer("gigatoken", file, text),
+            _peer("tiktoken", "r50k_base", text, is_slow=True),
+            tokenize_case("tokenbeam", sample),
+            _peer("datatrove", file, sample, is_slow=True),
+        ],
+    )
+
+
+def large_vocabularies(inputs: Inputs) -> Tables:
+    text, llama = inputs.even(), assets.ROOT / "llama3"
+    for name, ours, ranks, encoding in (
+        ("Llama 3", llama, llama / "tokenizer.json", assets.ROOT / "llama3.tiktoken"),
+        *((name, name, _ranks(name), name) for name in ("cl100k_base", "o200k_base")),
+    ):
+        yield (
+            name,
+            [
+                tokenize_case("tokenbeam", text, tokenizer=ours),
+                _peer("gigatoken", ranks, text),
+                _peer("tiktoken", encoding, text, is_slow=True),
+            ],
+        )
+
+
+def other_tokenizers(inputs: Inputs) -> Tables:
+    text, sample = inputs.sample(400 * MB), inputs.sample(100 * MB)
+    for name in ("t5", "xlm-roberta", "bert", "smollm2", "mistral"):
+        folder = assets.ROOT / name
+        yield (
+            name,
+            [
+                tokenize_case("tokenbeam", sample, tokenizer=folder),
+                _peer("tokenizers", folder / "tokenizer.json", sample, is_slow=True),
+                tokenize_case("tokenbeam", text, tokenizer=folder),
+            ],
+        )
+
+
+def kinds(inputs: Inputs) -> Tables:
+    texts = {
+        f"{k.stem}, {size // MB:,} MB at most": inputs.sample(size, k)
+        for k in inputs.kinds
+        for size in (MB, 100 * MB, 1000 * MB)
+    }
+    for name, text in (texts | {"installed packages": installed_text()}).items():
+        yield (
+            name,
+            [tokenize_case("tokenbeam", text), _peer("gigatoken", GPT2 / "tokenizer.json", text)],
+        )
+
+
+def start(inputs: Inputs) -> Tables:
+    text = inputs.sample(MB)
+    yield (
+        "A 1 MB file",
+        [
+            Case("import apache_beam", [sys.executable, "-c", "import apache_beam"], text),
+            tokenize_case("tokenize", text, tokenizer="r50k_base"),
+        ],
+    )
+
+
+def count(inputs: Inputs) -> Tables:
+    text, small = inputs.even(), inputs.sample(MB)
+    words = [TOKENBEAM, "count", "--tokenizer", GPT2, "--json"]
+    yield (
+        "count",
+        [
+            _program("parse and tokenize alone", text, "floor", GPT2, text),
+            Case("count", [*words, text], text),
+            Case("count, start-up", [*words, small], small),
+        ],
+    )
+
+
+def file_types(inputs: Inputs) -> Tables:
+    text = inputs.even()
+    cases = [tokenize_case("jsonl", text)]
+    for extension in SAVERS:
+        options = ["--separator", "<sep>"] * (extension == "txt")
+        cases.append(
+            tokenize_case(extension, text, *options, source=inputs.saved_as(extension, text))
+        )
+        cases[-1].is_slow = extension in ("jsonl.xz", "jsonl.bz2")
+    yield "File types", cases
+
+
+def shapes(inputs: Inputs) -> Tables:
+    text = inputs.even()
+    short = tokenize_case("documents of 140 characters", text, source=inputs.short_documents(140))
+    short.agrees = False
+    packed = inputs.saved_as("jsonl.gz", text)
+    yield (
+        "Shapes of input",
+        [
+            tokenize_case("24 files", text),
+            tokenize_case("one .gz file", text, source=inputs.one_file(packed)),
+            tokenize_case("100,000 files", text, source=inputs.small_files()),
+            short,
+        ],
+    )
+
+
+def formats(inputs: Inputs) -> Tables:
+    text, rows = inputs.even(), ["--seq-len", 2048]
+    yield (
+        "Output formats",
+        [
+            tokenize_case(
+                name, text, "--format", name, *rows * (name in ("parquet", "mds", "litdata"))
+            )
+            for name in FORMATS
+        ],
+    )
+
+
+def datasets(inputs: Inputs) -> Tables:
+    text, small = inputs.even(), inputs.sample(MB)
+    whole = _dataset(text, inputs.folder / "dataset")
+    parts = [f"{_dataset(kind, inputs.folder / f'dataset-{kind.stem}')}=1" for kind in inputs.kinds]
+
+    def case(name: str, *words: object, text: Path = text) -> Case:
+        return Case(name, [TOKENBEAM, *words, "--output", OUT, "--json"], text, agrees=False)
+
+    yield (
+        "convert and mix",
+        [
+            case("convert", "convert", whole, "--seed", 1),
+            case("convert, concat", "convert", whole, "--seq-len", 2048),
+            case("convert, best-fit", "convert", whole, "--seq-len", 2048, "--packing", "best-fit"),
+            case("mix", "mix", *parts, "--max-tokens", "400M", "--max-epochs", 20),
+            case(
+                "convert, start-up",
+                "convert",
+                _dataset(small, inputs.folder / "dataset-small"),
+                text=small,
+            ),
+        ],
+    )
+    yield (
+        "verify",
+        [
+            _program("read the shards and take their CRC", text, "read_files", whole),
+            Case("verify", [TOKENBEAM, "verify", whole, "--json"], text),
+            Case(
+                "verify, start-up",
+                [TOKENBEAM, "verify", inputs.folder / "dataset-small", "--json"],
+                small,
+            ),
+            Case("inspect", [TOKENBEAM, "inspect", whole, "--json"], text),
+        ],
+    )
+    yield (
+        "Random windows",
+        [_program(name, text, "windows", whole, name) for name in ("numpy.memmap", "tokenbeam")],
+    )
+
+
+def transforms(inputs: Inputs) -> Tables:
+    text, sample = inputs.even(), inputs.sample(100 * MB)
+    yield (
+        "A collection of strings",
+        [
+            _program("Tokenize", sample, "tokenize_strings", GPT2, sample, OUT),
+            _program(
+                "beam.Map with AutoTokenizer",
+                sample,
+                "map_auto_tokenizer",
+                GPT2,
+                sample,
+                OUT,
+                is_slow=True,
+            ),
+        ],
+    )
+    yield (
+        "The main job in a user's pipeline",
+        [
+            tokenize_case("command line", text),
+            *(
+                _program(f"transforms, {shape}", text, "write_shards", GPT2, text, shape, OUT)
+                for shape in ("batches", "records")
+            ),
+        ],
+    )
+
+
+GROUPS: dict[str, Callable[[Inputs], Tables]] = {
+    group.__name__: group
+    for group in (
+        peers,
+        large_vocabularies,
+        other_tokenizers,
+        kinds,
+        start,
+        count,
+        file_types,
+        shapes,
+        formats,
+        datasets,
+        transforms,
+    )
+}

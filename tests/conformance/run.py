@@ -1,0 +1,84 @@
+"""Installs each trainer's reader from PyPI, and has it read our output in 16 and in 32 bits.
+
+Arguments choose among the packages. Most of them bring PyTorch, a download of several gigabytes.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import tokenbeam
+from tests import assets
+from tests.support import command, documents, make_texts, reference, write_jsonl
+
+ROW = 64
+# What to install, and then each check's reader, format and row length.
+PACKAGES = {
+    "megatron-core": ([], [("megatron", "megatron", 0), ("megatron", "megatron", ROW)]),
+    "datatrove": (
+        ["torch", "regex", "tokenizers"],
+        [("datatrove_documents", "datatrove", 0), ("datatrove_rows", "datatrove", ROW)],
+    ),
+    "ai2-olmo-core": ([], [("olmo", "olmo", 0)]),
+    "mosaicml-streaming": ([], [("mds", "mds", ROW)]),
+    "litdata": ([], [("litdata", "litdata", ROW)]),
+    "datasets": ([], [("parquet", "parquet", 0), ("parquet", "parquet", ROW)]),
+}
+TEXTS = make_texts(1000)
+
+
+def environment(package):
+    """Returns its interpreter, and the package's version."""
+    folder, uv = assets.ROOT.parent / "conformance" / package, Path(sys.executable).with_name("uv")
+    subprocess.run(
+        [uv, "venv", "-q", "--allow-existing", "--python", sys.executable, folder], check=True
+    )
+    subprocess.run(
+        [uv, "pip", "install", "-q", "--python", folder, package, *PACKAGES[package][0]], check=True
+    )
+    script = f"import importlib.metadata as m; print(m.version({package!r}))"
+    python = folder / "bin" / "python"
+    return python, subprocess.check_output([python, "-c", script], text=True).strip()
+
+
+def check(python, reader, format, row, tokenizer, scratch):
+    source, out = write_jsonl(scratch / "in.jsonl", TEXTS), scratch / "out"
+    options = [
+        "--format",
+        format,
+        "--num-shards",
+        3,
+        "--markers",
+        "eos",
+        *["--seq-len", row] * bool(row),
+    ]
+    words = command("tokenize", source, "--tokenizer", tokenizer, "--output", out, *options)
+    subprocess.run(words, check=True, capture_output=True)
+    dataset = tokenbeam.open(out)
+    assert sorted(documents(out)) == sorted(
+        reference(TEXTS, tokenizer, after=[dataset.manifest.tokenizer.eos_id])
+    )
+    script = Path(__file__).with_name("readers.py")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+    words = [python, "-W", "ignore", script, reader, out, dataset.dtype.name, str(row)]
+    printed = subprocess.run(words, stdout=subprocess.PIPE, env=offline, check=True).stdout
+    expected = [ids.tolist() for ids in (dataset.windows() if row else dataset)]
+    assert json.loads(printed.splitlines()[-1]) == expected
+    return f"{format}, {dataset.dtype}, {len(expected):,} {'rows' if row else 'documents'}"
+
+
+def main():
+    for package in sys.argv[1:] or PACKAGES:
+        python, version = environment(package)
+        for case in PACKAGES[package][1]:
+            for tokenizer in ("gpt2", "xlm-roberta"):
+                with tempfile.TemporaryDirectory() as scratch:
+                    result = check(python, *case, str(assets.ROOT / tokenizer), Path(scratch))
+                print(f"{package} {version} reads {result} of {tokenizer}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
