@@ -27,8 +27,10 @@ GPT2 = assets.ROOT / "gpt2"
 def _peer(peer: str, tokenizer: object, text: Path, is_slow: bool = False) -> Case:
     python = PEERS / "bin" / "python"
     if not (PEERS / "done").exists():
-        subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEER_PACKAGES], check=True)
+        uv = Path(sys.executable).with_name("uv")
+        subprocess.run([uv, "venv", "-q", "--clear", "--python", sys.executable, PEERS], check=True)
+        install = [uv, "pip", "install", "-q", "--compile-bytecode", "--python", python]
+        subprocess.run([*install, *PEER_PACKAGES], check=True)
         (PEERS / "done").touch()
     script = Path(__file__).with_name("peers.py")
     return Case(peer, [python, script, peer, tokenizer, text, OUT], text, is_slow)

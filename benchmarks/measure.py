@@ -58,7 +58,7 @@ def _cpu_seconds() -> float:
 
 
 def run(command: Sequence[object], watch_memory: bool = False) -> Run:
-    """Watching memory takes some time itself. A command may print `seconds` that leave out its start."""
+    """Watching memory takes time itself. A command may print `seconds`, to leave out its start."""
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir(parents=True)
     os.sync()
@@ -107,10 +107,14 @@ def compare(title: str, cases: Sequence[Case], rounds: int) -> bool:
             and totals.setdefault(case.text, first.tokens) != first.tokens
         )
         agree = agree and not differs
-        print(
-            f"| {case.name} | {size / MB:,.0f} | {seconds:.2f} ({min(times):.2f} to {max(times):.2f}) "
-            f"| {seconds / size / base:.2f} | {busy:.1f} | {first.memory / 1e9:.2f} "
-            f"| {f'{first.tokens:,}' if first.tokens else ''}{' DIFFERS' if differs else ''} |",
-            flush=True,
-        )
+        cells = [
+            case.name,
+            f"{size / MB:,.0f}",
+            f"{seconds:.2f} ({min(times):.2f} to {max(times):.2f})",
+            f"{seconds / size / base:.2f}",
+            f"{busy:.1f}",
+            f"{first.memory / 1e9:.2f}",
+            f"{first.tokens:,}{' DIFFERS' * bool(differs)}" if first.tokens else "",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
     return agree

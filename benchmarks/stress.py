@@ -79,9 +79,8 @@ def tenfold(inputs: Inputs) -> None:
     for case in cases:
         case.is_slow = True
     compare("Memory at scale", cases, 0)
-    print(
-        f"\nThe last has {sum(f.read_bytes().count(10) for f in files_of(cases[-1].text)):,} documents."
-    )
+    documents = sum(file.read_bytes().count(b"\n") for file in files_of(cases[-1].text))
+    print(f"\nThe last has {documents:,} documents.")
 
 
 def main() -> None:

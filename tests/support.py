@@ -195,7 +195,7 @@ class Result(NamedTuple):
 def with_tokenizer(words):
     words = list(map(str, words))
     wanted = words[0] in ("tokenize", "count") and "--tokenizer" not in words
-    return words + ["--tokenizer", small_tokenizer()] * wanted
+    return [*words, "--tokenizer", small_tokenizer()] if wanted else words
 
 
 def command(*words):

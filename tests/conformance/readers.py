@@ -39,7 +39,8 @@ def datatrove_documents(folder, dtype, row):
 
     size = _token_size(folder)
     for path in sorted(folder.glob("train/*.ds")):
-        ends = load_doc_ends(Path(f"{path}.index").open("rb"))
+        with Path(f"{path}.index").open("rb") as index:
+            ends = load_doc_ends(index)
         yield from (
             np.frombuffer(data, f"<u{size}")
             for data in get_data_reader(path.open("rb"), ends, size)
