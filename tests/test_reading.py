@@ -91,6 +91,9 @@ FILES = {
         + as_csv(texts, ("Id", " Text"), delimiter=";")
         + b";\r\n\r\n"
     ),
+    "spaced.csv": lambda texts: "".join(
+        ["id, text\n  \n", *('1, "{}"\n'.format(text.replace('"', '""')) for text in texts)]
+    ),
     "mac.csv": lambda texts: as_csv(texts, lineterminator="\r", quoting=csv.QUOTE_ALL),
 }
 
@@ -124,7 +127,7 @@ def test_plain_text(tmp_path, monkeypatch, block):
     monkeypatch.setattr("tokenbeam.corpus.scan.BLOCK", block)
     texts = [text.strip("\n") for text in TEXTS[:30]]
     clean = "".join(f"{text}\n{SEPARATOR}\n" for text in texts).encode()
-    for data in (clean, BOM + clean.replace(b"\n", b"\r\n")):
+    for data in (clean, BOM + clean.replace(b"\n", b"\r\n"), clean.replace(b"\n", b"\r")):
         path = write(tmp_path / "a.txt", data)
         assert read_texts(path) == [clean.decode()]
         assert read_texts(path, separator=SEPARATOR, workers=4, unit_bytes=3000) == texts

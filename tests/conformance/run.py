@@ -17,7 +17,8 @@ from tests.support import command, documents, make_texts, reference, write_jsonl
 ROW = 64
 # What to install, and then each check's reader, format and row length.
 PACKAGES = {
-    "megatron-core": ([], [("megatron", "megatron", 0), ("megatron", "megatron", ROW)]),
+    # Its release for Python 3.11 needs torch.jit.script.
+    "megatron-core": (["torch<2.15"], [("megatron", "megatron", 0), ("megatron", "megatron", ROW)]),
     "datatrove": (
         ["torch", "regex", "tokenizers"],
         [("datatrove_documents", "datatrove", 0), ("datatrove_rows", "datatrove", ROW)],

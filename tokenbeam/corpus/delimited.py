@@ -50,20 +50,24 @@ def _column(header: list[str], field: str) -> list[int]:
     return exact or [i for i, name in enumerate(header) if name.strip().lower() == field.lower()]
 
 
-def _header(source: _Lines, lines: Iterator[str], field: str, usual: str) -> tuple[str, list[str]]:
-    """The separator and the names. They are on the first line that has the text's column."""
+def _header(
+    source: _Lines, lines: Iterator[str], field: str, usual: str
+) -> tuple[dict[str, Any], list[str]]:
+    """The dialect and the names. They are on the first line that has the text's column."""
     seen: list[str] = []
     for line, _ in zip(lines, range(_TITLE_LINES)):
         for separator in dict.fromkeys(usual + ",;\t|"):
-            names = next(csv.reader([line.rstrip("\r\n")], delimiter=separator), [])
+            spaced = 0 < line.count(separator) == line.count(f"{separator} ")
+            dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
+            names = next(csv.reader([line.rstrip("\r\n")], **dialect), [])
             if len(columns := _column(names, field)) > 1:
                 raise source.broken(f"{len(columns)} columns are named {field!r}")
             if columns:
-                return separator, names
+                return dialect, names
             if len(names) > len(seen) and not any(len(name) > 60 for name in names):
                 seen = names
     if not source.size:
-        return usual, []
+        return {}, []
     raise source.broken(f"{missing(field, seen).detail}. Give --text-field")
 
 
@@ -71,17 +75,19 @@ def _rows(scan: Scan, usual: str) -> Iterator[tuple[int, int, list[Any]]]:
     csv.field_size_limit(1 << 30)
     source = _Lines(scan)
     lines = iter(source)
-    separator, header = _header(source, lines, scan.fields[0], usual)
+    dialect, header = _header(source, lines, scan.fields[0], usual)
     columns = [next(iter(_column(header, field)), None) for field in scan.fields]
     width = max((i + 1 for i, name in enumerate(header) if name), default=0)
     source.start()
     try:
-        for cells in csv.reader(lines, delimiter=separator, strict=True):
+        for cells in csv.reader(lines, strict=True, **dialect):
             if not source.is_utf8:
                 yield source.row, source.size, scan.only(NOT_UTF8)
             elif not any(cells):
                 if len(cells) == 1:  # a quoted empty text, not an empty row
                     yield source.row, source.size, scan.only("")
+            elif len(cells) == 1 < width and cells[0].isspace():
+                pass
             elif len(cells) < width or any(cells[len(header) :]):
                 detail = f"the row has {len(cells)} cells and the header {width}; check its quotes"
                 yield source.row, source.size, scan.only(Bad("wrong_columns", detail))

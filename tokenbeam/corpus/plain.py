@@ -8,13 +8,13 @@ from tokenbeam.corpus.scan import NOT_UTF8, Bad, Records, Scan, too_large
 
 
 def _unix_chunks(scan: Scan) -> Iterator[bytes]:
-    """The file without a byte-order mark, and with LF for CRLF."""
+    """The file without a byte-order mark, and with LF for CRLF and CR, as Python reads text."""
     held, first = b"", True
     for chunk in scan.chunks():
         chunk, first = held + (chunk.removeprefix(codecs.BOM_UTF8) if first else chunk), False
         chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
-        yield chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
-    yield held
+        yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
+    yield held and b"\n"
 
 
 def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, bytes | None]]:
