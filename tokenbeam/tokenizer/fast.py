@@ -7,7 +7,22 @@ import fastokens
 import numpy as np
 
 from tokenbeam.ragged import Ragged
+from tokenbeam.tokenizer.ranks import pre_tokenizer_for
 from tokenbeam.tokenizer.reference import Definition
+
+# GPT-2's pattern where each digit is a text of its own. One pattern is thrice as fast as two steps.
+_SINGLE_DIGITS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+"
+
+
+def _splits_digits(definition: Definition) -> bool:
+    """Whether the pre-tokenizer isolates digits and then is GPT-2's, as SmolLM2's does."""
+    match (definition.pre_tokenizer or {}).get("pretokenizers"):
+        case [
+            {"type": "Digits", "individual_digits": True},
+            {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
+        ]:
+            return True
+    return False
 
 
 def _is_plain_metaspace(definition: Definition, ordinary: list[dict[str, Any]]) -> bool:
@@ -33,7 +48,9 @@ class Fastokens:
         definition = copy.copy(definition)
         ordinary = [token for token in definition.added_tokens if not token["special"]]
         self._unmarked: tuple[str, ...] = ("",)  # starts of texts that get no space put before them
-        if _is_plain_metaspace(definition, ordinary):
+        if _splits_digits(definition):
+            definition.pre_tokenizer = pre_tokenizer_for(_SINGLE_DIGITS)
+        elif _is_plain_metaspace(definition, ordinary):
             definition.pre_tokenizer = None
             definition.normalizer = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
             self._unmarked = (" ", "▁", *(token["content"] for token in ordinary))

@@ -28,7 +28,7 @@ _FIRST_CL100K = (
 )
 
 
-def _pre_tokenizer(pattern: str) -> dict[str, Any]:
+def pre_tokenizer_for(pattern: str) -> dict[str, Any]:
     step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     if pattern == _GPT2:
         return step | {"use_regex": True}
@@ -65,7 +65,7 @@ def to_files(encoding: "tiktoken.Encoding") -> dict[str, bytes]:
             {"id": id, "content": text, "special": True, **flags}
             for id, text in sorted(special.items())
         ],
-        "pre_tokenizer": _pre_tokenizer(encoding._pat_str),
+        "pre_tokenizer": pre_tokenizer_for(encoding._pat_str),
         "decoder": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False},
         "model": {
             "type": "BPE",

@@ -79,9 +79,7 @@ class Reference:
             self._encoding = ranks.to_encoding(frozen.definition, frozen.pattern)
             return
         special = self.definition.special
-        if (
-            self.definition.kind == "Unigram"
-        ):  # matches them from its vocabulary, whatever the flags
+        if self.definition.kind == "Unigram":  # which matches them whatever the flags
             self.definition.hide(special)
             self._tokenizer = _load(self.definition)
             return
@@ -98,6 +96,15 @@ class Reference:
     def normalize(self, text: str) -> str:
         normalizer = self._tokenizer.normalizer
         return str(normalizer.normalize_str(text)) if normalizer else text
+
+    def pieces(self, text: str) -> list[str]:
+        """What `model` gets of a text, for a tokenizer that has a pre-tokenizer."""
+        found = self._tokenizer.pre_tokenizer.pre_tokenize_str(self.normalize(text))
+        return [piece for piece, _ in found]
+
+    @property
+    def model(self) -> Any:
+        return self._tokenizer.model
 
     def encode(self, texts: list[str]) -> Ragged:
         if self.name == "tiktoken":

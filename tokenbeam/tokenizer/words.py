@@ -1,13 +1,15 @@
 """A fast, exact engine for tokenizers that never join text across a space.
 
-Text is cut into words, the reference tokenizes each distinct word once, and a bounded cache keeps
-the answers. `for_definition` admits a tokenizer only if every one of its steps is known to treat
+Text is cut into words, the reference's steps tokenize each distinct word once, and a bounded cache
+keeps the answers. `for_definition` admits a tokenizer only if every one of its steps is known to treat
 the two sides of a cut separately.
 """
 
 from __future__ import annotations
 
 import string
+from array import array
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from tokenbeam.tokenizer.reference import Reference
 
 _CACHED_WORDS = 1_000_000
 _LONGEST_CACHED = 64
+_ID = attrgetter("id")
+_IDEOGRAPHS = bytes(range(0xE5, 0xEA))  # the first bytes of U+5000 to U+9FFF
 # These act on one character or one grapheme at a time, and a space starts a grapheme.
 _LOCAL_NORMALIZERS = {"BertNormalizer", "Precompiled", "Lowercase", "StripAccents"}
 _LOCAL_NORMALIZERS |= {"NFC", "NFD", "NFKC", "NFKD"}
@@ -46,16 +50,47 @@ def _pairs(characters: str) -> Array:
     return table
 
 
+class _Words(dict[bytes, bytes]):
+    """Each word's ids. When it is full, its words are set aside, and those not used again go."""
+
+    def __init__(self, reference: Reference) -> None:
+        self._pieces, self._model = reference.pieces, reference.model.tokenize
+        self._older: dict[bytes, bytes] = {}
+        # A word of these characters is one piece, which spares it the steps before the model.
+        self._mark = "".join(self._pieces("a"))[:-1]
+        self._lowers = self._pieces("A") == [f"{self._mark}a"]
+        self._plain = bytes(
+            byte for byte in range(0x21, 0x7F) if self._pieces(word := f"a{byte:c}a") == [self._piece(word)]
+        )
+
+    def _piece(self, word: str) -> str:
+        return self._mark + (word.lower() if self._lowers else word)
+
+    def __missing__(self, word: bytes) -> bytes:
+        if (ids := self._older.get(word)) is None:
+            bare = word.removeprefix(b" ")
+            if bare and not bare.translate(None, self._plain):
+                tokens = self._model(self._piece(bare.decode()))
+            else:
+                tokens = [t for piece in self._pieces(word.decode()) for t in self._model(piece)]
+            ids = array("I", map(_ID, tokens)).tobytes()
+        if len(word) <= _LONGEST_CACHED:
+            if len(self) >= _CACHED_WORDS:
+                self._older = self.copy()
+                self.clear()
+            self[word] = ids
+        return ids
+
+
 class WordCache:
     name = "word cache over tokenizers"
 
-    def __init__(self, reference: Reference, spaces: str, punctuation: str, glued: str) -> None:
+    def __init__(self, reference: Reference, spaces: bytes, punctuation: str, glued: str) -> None:
         """Cuts before `spaces` and around `punctuation`, but never after a `glued` character."""
-        self._reference = reference
         self._kind = np.zeros(256, np.uint8)
-        self._kind[[*spaces.encode()]], self._kind[[*punctuation.encode()]] = 1, 2
+        self._kind[[*spaces]], self._kind[[*punctuation.encode()]] = 1, 2
         self._glued = _pairs(glued)
-        self._cache: dict[bytes, bytes] = {}
+        self._words = _Words(reference)
 
     @classmethod
     def for_definition(cls, reference: Reference) -> WordCache | None:
@@ -70,14 +105,15 @@ class WordCache:
             return None
         kinds = [step["type"] for step in normalizers]
         if kinds == ["BertNormalizer"] and first["type"] == "BertPreTokenizer":
-            return cls(reference, " \n\t", string.punctuation, "")
+            spaced = _IDEOGRAPHS * normalizers[0]["handle_chinese_chars"]
+            return cls(reference, b" \n\t" + spaced, string.punctuation, "")
         normalize = reference.normalize
         if normalize("a b") != f"{normalize('a')} {normalize('b')}":
             return None
         glued = "".join(map(chr, _PREPEND)) + "\r"
         if first["type"] in _WHITESPACE_DROPPERS:
             spaces = "".join(c for c in " \n\t" if normalize(c).isspace())
-            return cls(reference, spaces, "", glued)
+            return cls(reference, spaces.encode(), "", glued)
         if _marks_every_word(first):
             # Spaces count here, so a run of them must stay whole, whatever turns into one.
             # After a no-break space, a combining mark can vanish into it.
@@ -86,7 +122,7 @@ class WordCache:
                 for c in map(chr, (*range(0xD800), *range(0xE000, 0x10000)))
                 if normalize(c)[-1:] in ("", " ") or normalize("\xa0" + c)[-1:] == " "
             )
-            return cls(reference, " ", "", glued + blank)
+            return cls(reference, b" ", "", glued + blank)
         return None
 
     def _cut(self, text: Ragged) -> Array:
@@ -105,21 +141,10 @@ class WordCache:
         cut[text.bounds] = True
         return np.flatnonzero(cut)
 
-    def _look_up(self, words: list[bytes]) -> Ragged:
-        found = list(map(self._cache.get, words))
-        missing = [i for i, ids in enumerate(found) if ids is None]
-        if len(self._cache) + len(missing) > _CACHED_WORDS:
-            self._cache = {}
-        encoded = self._reference.encode([words[i].decode() for i in missing])
-        for i, ids in zip(missing, encoded.binary().to_pylist()):
-            found[i] = ids
-            if len(words[i]) <= _LONGEST_CACHED:
-                self._cache[words[i]] = ids
-        return Ragged.of_bytes(found, np.uint32)  # type: ignore[arg-type]
-
     def encode(self, texts: list[str]) -> Ragged:
         text = Ragged.of_bytes([text.encode() for text in texts])
         cuts = self._cut(text)
         words: pa.DictionaryArray = Ragged(text.values, cuts).binary().dictionary_encode()
-        ids = self._look_up(words.dictionary.to_pylist()).take(from_arrow(words.indices))
+        found = list(map(self._words.__getitem__, words.dictionary.to_pylist()))
+        ids = Ragged.of_bytes(found, np.uint32).take(from_arrow(words.indices))
         return Ragged(ids.values, ids.bounds[np.searchsorted(cuts, text.bounds)])
