@@ -22,17 +22,19 @@ def _file(path: str, status: os.stat_result) -> File:
 
 
 class _Flushing:
-    """Sends data to the disk as it comes, so that the final sync has little to wait for."""
+    """Sends data to the disk as it comes, so that the final sync has little to wait for.
+
+    Pages that have reached it leave the cache, and serve again: fresh ones cost far more.
+    """
 
     def __init__(self, file: BufferedWriter) -> None:
-        self._file, self._written, self._flushed = file, 0, 0
+        self._file, self._waiting = file, 0
 
     def write(self, data: Any) -> None:
-        self._written += self._file.write(data)
-        waiting = self._written - self._flushed
-        if waiting >= _FLUSH_BYTES and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._file.fileno(), self._flushed, waiting, os.POSIX_FADV_DONTNEED)
-            self._flushed = self._written
+        self._waiting += self._file.write(data)
+        if self._waiting >= _FLUSH_BYTES and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._waiting = 0
 
 
 class LocalStore(Store):

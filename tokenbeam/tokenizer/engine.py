@@ -14,8 +14,8 @@ from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.reference import Reference
 from tokenbeam.tokenizer.words import WordCache
 
-# The reference is some sixty times slower, so this share of the text costs about 2% of the time.
-_CHECKED_SHARE = 1 / 3000
+# The reference is some hundred times slower, so this share of the text costs about 1% of the time.
+_CHECKED_SHARE = 1 / 10_000
 _LONGEST_CHECKED = 16_000
 _LOCK = threading.Lock()
 
