@@ -1,4 +1,4 @@
-# Each target sets up what it needs under .venv* and build/.
+# Each target sets up what it needs under .venv and build/.
 PYTHON ?= python3
 INPUT ?= examples/sample.jsonl
 OUTPUT ?= out

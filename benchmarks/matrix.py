@@ -101,17 +101,14 @@ def large_vocabularies(inputs: Inputs) -> Tables:
 
 
 def other_tokenizers(inputs: Inputs) -> Tables:
-    text, sample = inputs.sample(400 * MB), inputs.sample(100 * MB)
+    text, sample = inputs.even(), inputs.sample(100 * MB)
     for name in ("t5", "xlm-roberta", "bert", "smollm2", "mistral"):
         folder = assets.ROOT / name
-        yield (
-            name,
-            [
-                tokenize_case("tokenbeam", sample, tokenizer=folder),
-                _peer("tokenizers", folder / "tokenizer.json", sample, is_slow=True),
-                tokenize_case("tokenbeam", text, tokenizer=folder),
-            ],
-        )
+        plain = _peer("tokenizers", folder / "tokenizer.json", sample, is_slow=True)
+        plain.agrees = name not in ("t5", "xlm-roberta")  # it reads </s> in a text as EOS
+        ours = [tokenize_case("tokenbeam", one, tokenizer=folder) for one in (sample, text)]
+        ours[1].is_slow = True
+        yield name, [plain, *ours]
 
 
 def kinds(inputs: Inputs) -> Tables:

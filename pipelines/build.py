@@ -167,10 +167,8 @@ def convert(args: argparse.Namespace) -> None:
     if not folder.startswith("hf://") and storage.stat(f"{folder}/index/sources.json"):
         raise UsageError("A dataset keeps its own tokenizer, so leave out --tokenizer.")
     # Such ids have whatever markers they were given, so none are added unless asked for.
-    layout, run = (
-        options_from(args, Layout, markers="none"),
-        _Run(args, [*args.inputs, *args.val_input]),
-    )
+    layout = options_from(args, Layout, markers="none")
+    run = _Run(args, [*args.inputs, *args.val_input])
     corpus = corpus_from(args, run.pins.workers, run.pins.commits, text_field="input_ids")
     return run.write(corpus, load_tokenizer(args.tokenizer), layout)
 

@@ -60,11 +60,7 @@ def count(args: argparse.Namespace) -> None:
         return preview.show(corpus, tokenizer, markers, args.json, is_text=True)
     venue.check_origin(corpus)
     about = {
-        "tokenizer": {
-            "name": tokenizer.name,
-            "sha256": tokenizer.sha256,
-            "vocab_size": tokenizer.vocab_size,
-        },
+        "tokenizer": tokenizer.describe(),
         "markers": markers.mode,
         "inputs": msgspec.to_builtins(corpus.inputs),
         "notes": corpus.notes,

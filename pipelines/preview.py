@@ -59,11 +59,7 @@ def show(
         "inputs": origin.inputs,
         "files": [{"name": s.name, "split": s.split, "bytes": s.size} for s in origin.sources],
         "splits": job.splits if job else origin.splits,
-        "tokenizer": {
-            "name": tokenizer.name,
-            "sha256": tokenizer.sha256,
-            "vocab_size": tokenizer.vocab_size,
-        },
+        "tokenizer": tokenizer.describe(),
         "markers": markers,
         "estimated_tokens": tokens,
         "notes": [*origin.notes, *markers.notes()],

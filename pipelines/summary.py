@@ -70,10 +70,8 @@ def dataset_rows(manifest: Manifest, sources: Sequence[Source]) -> Rows:
     for name, split in manifest.splits.items():
         yield name, _split_row(split, manifest.options.seq_len)
     for one in manifest.datasets:
-        share, epochs = (
-            one.tokens / max(1, sum(d.tokens for d in manifest.datasets)),
-            one.tokens / max(1, one.available_tokens),
-        )
+        share = one.tokens / max(1, sum(other.tokens for other in manifest.datasets))
+        epochs = one.tokens / max(1, one.available_tokens)
         yield (
             f"from {one.name}",
             f"{plural(one.tokens, 'token')}, {share:.1%} of train, {epochs:.3g} epochs",

@@ -28,7 +28,7 @@ def cluster():
         patch.setattr("distributed.utils._get_ip", lambda *_, **__: "127.0.0.1")
         with LocalCluster(
             n_workers=2,
-            threads_per_worker=1,
+            threads_per_worker=2,
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
@@ -95,3 +95,8 @@ def test_a_collection_is_written_and_branches_are_refused(dask, corpus, out):
         tokens = p | ReadDocuments(corpus) | Tokenize(small_tokenizer())
         tokens | CountTokens()
         tokens | WriteTokenShards(out / "other")
+
+
+def test_a_cluster_inside_this_process_is_refused(cli, corpus):
+    flags = ["--runner", "DaskRunner", "--dask_client_address", "inproc://127.0.0.1/1/1"]
+    assert "Use worker processes" in cli("count", corpus, *flags, status=2).err

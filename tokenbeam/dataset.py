@@ -18,7 +18,7 @@ from tokenbeam.errors import TokenbeamError, UsageError, listed
 from tokenbeam.formats import BARE, get_format
 from tokenbeam.formats.base import TokenFile
 from tokenbeam.index import read_index, starts_document
-from tokenbeam.manifest import Manifest, read_file, read_manifest, read_sources
+from tokenbeam.manifest import Manifest, Stored, read_file, read_manifest, read_sources
 from tokenbeam.ragged import Array, bounds_of, from_arrow
 from tokenbeam.tokenizer.frozen import FILES, FrozenTokenizer, freeze
 
@@ -41,16 +41,10 @@ class Provenance(NamedTuple):
 
 def dataset_tokenizer(folder: str, manifest: Manifest) -> FrozenTokenizer:
     files = {name: read_file(folder, f"tokenizer/{name}") for name in FILES}
-    info = manifest.tokenizer
-    digest = storage.Digest()
-    digest.update(files[FILES[0]])
-    if not any(
-        f.path == f"tokenizer/{FILES[0]}" and f.checksum == digest.checksum for f in manifest.files
-    ):
-        raise TokenbeamError(
-            f"{folder}/tokenizer/{FILES[0]} is not the one that the manifest names."
-        )
-    return freeze(info.name, files, info.commit)
+    path = f"tokenizer/{FILES[0]}"
+    if Stored.of(path, storage.Digest.of(files[FILES[0]])) not in manifest.files:
+        raise TokenbeamError(f"{folder}/{path} is not the one that the manifest names.")
+    return freeze(manifest.tokenizer.name, files, manifest.tokenizer.commit)
 
 
 def _checked(index: SupportsIndex, length: int) -> int:

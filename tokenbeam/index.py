@@ -35,9 +35,8 @@ def writer(sink: storage.Sink, columns: pa.Schema) -> pq.ParquetWriter:
 def read_index(folder: str, file: IndexFile, columns: list[str] | None = None) -> pa.Table:
     """Reads those of the columns that the index has."""
     uri = f"{folder}/{file.path}"
-    digest = storage.Digest()
-    digest.update(data := storage.read_all(uri) or b"")
-    if digest.checksum != file.checksum:
+    data = storage.read_all(uri) or b""
+    if storage.Digest.of(data).checksum != file.checksum:
         raise TokenbeamError(f"{uri} is {'damaged: its checksum differs' if data else 'missing'}.")
     parquet = pq.ParquetFile(pa.BufferReader(data))
     names = [name for name in parquet.schema_arrow.names if columns is None or name in columns]

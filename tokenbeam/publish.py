@@ -37,10 +37,7 @@ def _without_places(manifest: Manifest) -> tuple[Manifest, dict[str, bytes]]:
     )
     extras = get_format(manifest.format).extras(public, None)
     public.files = [file for file in manifest.files if file.path not in (REJECTS, *extras)]
-    for path, data in extras.items():
-        digest = storage.Digest()
-        digest.update(data)
-        public.files.append(Stored.of(path, digest))
+    public.files += [Stored.of(path, storage.Digest.of(data)) for path, data in extras.items()]
     return public, extras
 
 

@@ -84,11 +84,7 @@ def trace(dataset: Dataset, position: int) -> Shown | None:
     rank = row if firsts is None else int(np.searchsorted(firsts, row))
     shown = show_document(dataset, dataset.index_documents[number] + rank)
     ids, reach = dataset[shown.document], _EXCERPT_TOKENS // 2
-    before, token, after = (
-        ids[max(0, offset - reach) : offset],
-        ids[offset : offset + 1],
-        ids[offset + 1 :][:reach],
-    )
-    shown.offset, shown.token = offset, dataset.decode(token)
+    before, after = ids[max(0, offset - reach) : offset], ids[offset + 1 :][:reach]
+    shown.offset, shown.token = offset, dataset.decode([ids[offset]])
     shown.text = f"{dataset.decode(before)}>>>{shown.token}<<<{dataset.decode(after)}"
     return shown

@@ -75,10 +75,8 @@ class BatchTexts(_Batch):
         kept = tuple(name for name in names if name not in (self._text_field, SPLIT_KEY))
         columns = [[text for text, _ in elements]]
         columns += [[record and record.get(name) for _, record in elements] for name in kept]
-        batcher, zeros = (
-            Batcher(Reading(text_field=self._text_field, keep_fields=kept)),
-            [0] * len(elements),
-        )
+        batcher = Batcher(Reading(text_field=self._text_field, keep_fields=kept))
+        zeros = [0] * len(elements)
         batcher.add(Records(columns, zeros, zeros, 0, is_unicode=False), self._reject)
         return batcher.take()
 

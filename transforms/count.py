@@ -47,12 +47,8 @@ class _CountFn(beam.DoFn):
     def __init__(
         self, markers: int, val_fraction: float, by: str | None, origin: Shipped[Origin] | None
     ) -> None:
-        self._markers, self._val_fraction, self._by, self._origin = (
-            markers,
-            val_fraction,
-            by,
-            origin,
-        )
+        self._markers, self._val_fraction = markers, val_fraction
+        self._by, self._origin = by, origin
 
     def process(self, batch: Tokens) -> Iterator[Counts]:
         splits = list(by_split(batch, self._val_fraction))

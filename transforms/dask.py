@@ -12,6 +12,7 @@ import apache_beam as beam
 import distributed
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 from apache_beam.pvalue import PCollection
+from apache_beam.runners.dask.dask_runner import DaskOptions
 from apache_beam.runners.dask.transform_evaluator import TRANSLATIONS, DaskBagOp
 
 from tokenbeam.errors import UsageError
@@ -86,6 +87,8 @@ def _run_if_sound(run: Any, pipeline: beam.Pipeline, options: Any) -> Any:
             "DaskRunner drops all but one of a pipeline's branches, and merges tagged outputs, so "
             f"it would run this one wrongly ({', '.join(names)}). Use another runner, or Flatten."
         )
+    if str(options.view_as(DaskOptions).address).startswith("inproc:"):
+        raise UsageError("DaskRunner's tasks would share their state here. Use worker processes.")
     result = run(pipeline, options)
     for name, data in parcels(pipeline).items():
         distributed.Variable(name, result.client).set(data)

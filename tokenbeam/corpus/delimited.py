@@ -9,6 +9,7 @@ from tokenbeam.corpus.scan import NOT_UTF8, Bad, Records, Scan, missing, too_lar
 from tokenbeam.errors import TokenbeamError
 
 _TITLE_LINES = 20
+_CR = ord("\r")  # far quicker to look for than b"\r"
 
 
 class _Lines:
@@ -32,7 +33,7 @@ class _Lines:
             if isinstance(block, int):
                 raise self.broken(endless)
             for piece in block:
-                for line in piece.splitlines(keepends=True) if b"\r" in piece else (piece,):
+                for line in piece.splitlines(keepends=True) if _CR in piece else (piece,):
                     scan.lines += 1
                     self.size += len(line)
                     if self.size > limit:

@@ -66,10 +66,8 @@ class _Buffer:
             self._values = np.resize(self._values, end)
         self._values[self._used : end] = values
         entries = np.zeros(len(batch.ids), ENTRY)
-        entries["length"], entries["bytes"] = (
-            batch.ids.lengths + job.markers.count,
-            batch.text_bytes,
-        )
+        entries["length"] = batch.ids.lengths + job.markers.count
+        entries["bytes"] = batch.text_bytes
         if job.id_field:
             self._ids.append(Ragged.of_bytes(list(map(_id_bytes, batch.field(job.id_field)))))
         if job.origin.units:
@@ -80,10 +78,8 @@ class _Buffer:
             hashes = hashes ^ content_hashes(self._ids[-1]) if job.id_field else hashes
             entries["key"], entries["row"] = hashes[:, 0], hashes[:, 1].view(np.int64)
         if not self._entries:
-            self.order = (
-                0 if job.origin.ingredients else int(trail.sources[0]),
-                int(trail.places[0]),
-            )
+            file = 0 if job.origin.ingredients else int(trail.sources[0])
+            self.order = (file, int(trail.places[0]))
         self._entries.append(entries)
         self._used, self.cost = end, self.cost + len(values) + DOCUMENT_COST * len(entries)
 

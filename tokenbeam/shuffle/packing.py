@@ -15,12 +15,8 @@ PIECE = np.dtype([("document", "i4"), ("offset", "i4"), ("length", "i4"), ("next
 
 def _pieces(documents: Array, offsets: Array | int, lengths: Array) -> Array:
     pieces = np.empty(len(documents), PIECE)
-    pieces["document"], pieces["offset"], pieces["length"], pieces["next"] = (
-        documents,
-        offsets,
-        lengths,
-        -1,
-    )
+    pieces["document"], pieces["offset"] = documents, offsets
+    pieces["length"], pieces["next"] = lengths, -1
     return pieces
 
 

@@ -12,7 +12,6 @@ from itertools import chain
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from tokenbeam import storage
 from tokenbeam.hashing import KEYS
@@ -134,7 +133,3 @@ def read_entries(job: Job, part: Part, low: int = 0, high: int = KEYS - 1) -> Ar
             np.searchsorted(keys, np.uint64(low)) : np.searchsorted(keys, np.uint64(high), "right")
         ]
     return entries
-
-
-def as_strings(ids: Ragged) -> pa.Array:
-    return ids.binary(pa.large_string())

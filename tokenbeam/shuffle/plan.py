@@ -25,9 +25,7 @@ class Plan(msgspec.Struct):
     engine: str | None
     pools: list[Any] = []
     buckets: dict[str, list[Bucket]] = {}
-    cuts: dict[
-        str, list[int]
-    ] = {}  # token positions: each segment's start, then the last one's end
+    cuts: dict[str, list[int]] = {}  # where each segment starts, and the last one ends
 
 
 def start_plan(job: Job, arrived: Iterable[Summary]) -> Plan:

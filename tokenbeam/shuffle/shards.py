@@ -21,7 +21,6 @@ from tokenbeam.shuffle.buckets import Bucket, Contents
 from tokenbeam.shuffle.job import Job
 from tokenbeam.shuffle.output import check_claim
 from tokenbeam.shuffle.packing import clip, lay_out
-from tokenbeam.shuffle.parts import as_strings
 
 
 class Segment(msgspec.Struct):
@@ -57,13 +56,11 @@ class _Laid:
         self._contents = Contents(job, bucket)
         self._pieces = lay_out(self._contents.entries, job.layout)
         self._bounds = bounds_of(self._pieces["length"])
+        self._held: tuple[Array, Array] | None = None
+        self._ids: Ragged | None = None
 
     def _clip(self, start: int, stop: int) -> Array:
         return clip(self._pieces, self._bounds, start - self.bucket.start, stop - self.bucket.start)
-
-    # Not functools.cached_property, which before Python 3.12 takes one lock for all instances.
-    _held: tuple[Array, Array] | None = None
-    _ids: Ragged | None = None
 
     def _tokens(self) -> tuple[Array, Array]:
         """A buffer that ends in padding, and each needed document's start in it."""
@@ -106,7 +103,8 @@ class _Laid:
             self._ids = self._contents.ids()
         if self._ids is not None:  # with an empty one for padding
             ids = Ragged(self._ids.values, np.append(self._ids.bounds, self._ids.bounds[-1]))
-            arrays.append(as_strings(ids.take(np.where(is_text, documents, len(entries)))))
+            ids = ids.take(np.where(is_text, documents, len(entries)))
+            arrays.append(ids.binary(pa.large_string()))
         return Page(
             pa.Table.from_arrays(arrays, schema=schema), functools.partial(self._blocks, pieces)
         )

@@ -20,6 +20,10 @@ class Digest(msgspec.Struct):
     size: int = 0
     crc: int = 0
 
+    @classmethod
+    def of(cls, data: bytes) -> "Digest":
+        return cls(len(data), isal_zlib.crc32(data))
+
     @property
     def checksum(self) -> str:
         return f"crc32:{self.crc:08x}"

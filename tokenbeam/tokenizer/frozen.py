@@ -36,6 +36,9 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
         """All that decides this tokenizer's ids."""
         return [self.sha256, self.pattern, self.special]
 
+    def describe(self) -> dict[str, object]:
+        return {"name": self.name, "sha256": self.sha256, "vocab_size": self.vocab_size}
+
     def files(self) -> dict[str, bytes]:
         """A folder that both tokenbeam and `AutoTokenizer` load."""
         tokens = {f"{role}_token": token.text for role, token in self.special.items()}

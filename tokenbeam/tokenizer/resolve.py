@@ -75,11 +75,13 @@ def _freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> Fr
 
 def _from_path(path: str) -> FrozenTokenizer:
     folder, _, name = path.rpartition("/")
-    if storage.stat(path) is None:
+    if storage.stat(path):
+        # Config files speak for the tokenizer.json beside them, and for no other file.
+        files = _read_configs(folder) if name == "tokenizer.json" else {}
+        files["tokenizer.json"] = storage.read_all(path) or b""
+    elif "tokenizer.json" not in (files := _read_configs(path)):
         return _from_folder(name, path)
-    # Config files speak for the tokenizer.json beside them, and for no other file.
-    files = _read_configs(folder) if name == "tokenizer.json" else {}
-    return _freeze(name, files | {"tokenizer.json": storage.read_all(path) or b""})
+    return _cached(fingerprint(name, files), lambda _: _freeze(name, files))
 
 
 def _read_configs(folder: str) -> dict[str, bytes]:

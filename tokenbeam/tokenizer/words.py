@@ -60,7 +60,9 @@ class _Words(dict[bytes, bytes]):
         self._mark = "".join(self._pieces("a"))[:-1]
         self._lowers = self._pieces("A") == [f"{self._mark}a"]
         self._plain = bytes(
-            byte for byte in range(0x21, 0x7F) if self._pieces(word := f"a{byte:c}a") == [self._piece(word)]
+            byte
+            for byte in range(0x21, 0x7F)
+            if self._pieces(word := f"a{byte:c}a") == [self._piece(word)]
         )
 
     def _piece(self, word: str) -> str:
