@@ -87,6 +87,7 @@ def test_a_job_that_failed_there_ends_here(cli, dask, corpus, out):
 def test_a_collection_is_written_and_branches_are_refused(dask, corpus, out):
     with beam.Pipeline(DaskRunner(), PipelineOptions(dask[2:])) as p:
         p | beam.Create(TEXTS) | Tokenize(small_tokenizer()) | WriteTokenShards(out)
+    p.result.client.close()
     assert sorted(documents(out)) == sorted(reference(TEXTS))
     with (
         pytest.raises(UsageError, match="drops all but one"),

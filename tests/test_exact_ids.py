@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import tiktoken
+import tiktoken.load
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests import assets

@@ -12,6 +12,7 @@ from tokenbeam.ragged import Ragged
 from tokenbeam.tokenizer.fast import Fastokens
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.reference import Reference
+from tokenbeam.tokenizer.suits import suits_fastokens
 from tokenbeam.tokenizer.words import WordCache
 
 # The reference is some hundred times slower, so this share of the text costs about 1% of the time.
@@ -21,7 +22,7 @@ _LOCK = threading.Lock()
 
 
 def _fastest(reference: Reference) -> Fastokens | WordCache | Reference:
-    if reference.definition.kind == "BPE":
+    if suits_fastokens(reference.definition):
         with contextlib.suppress(ValueError):
             return Fastokens(reference.definition)
     return (reference.name == "tokenizers" and WordCache.for_definition(reference)) or reference

@@ -1,7 +1,6 @@
 """The fastokens engine, and the rewrites that let it take more tokenizers, or take them faster."""
 
 import copy
-from typing import Any
 
 import fastokens
 import numpy as np
@@ -25,17 +24,15 @@ def _splits_digits(definition: Definition) -> bool:
     return False
 
 
-def _is_plain_metaspace(definition: Definition, ordinary: list[dict[str, Any]]) -> bool:
+def _is_plain_metaspace(definition: Definition) -> bool:
     """Whether the pre-tokenizer only marks spaces and the text's start, as Mistral's does."""
     step = definition.pre_tokenizer or {}
-    scheme = step.get("prepend_scheme")
+    scheme, ordinary = step.get("prepend_scheme"), definition.ordinary_tokens
     return (
         (step.get("type"), step.get("replacement"), step.get("split")) == ("Metaspace", "▁", False)
         and definition.normalizer is None
         and (scheme == "first" or (scheme == "always" and not ordinary))
-        and not any(
-            t["lstrip"] or t["single_word"] or {" ", "▁"} & {*t["content"]} for t in ordinary
-        )
+        and not any(t["lstrip"] or {" ", "▁"} & {*t["content"]} for t in ordinary)
     )
 
 
@@ -46,14 +43,17 @@ class Fastokens:
 
     def __init__(self, definition: Definition) -> None:
         definition = copy.copy(definition)
-        ordinary = [token for token in definition.added_tokens if not token["special"]]
+        ordinary = definition.ordinary_tokens
         self._unmarked: tuple[str, ...] = ("",)  # starts of texts that get no space put before them
         if _splits_digits(definition):
             definition.pre_tokenizer = pre_tokenizer_for(_SINGLE_DIGITS)
-        elif _is_plain_metaspace(definition, ordinary):
+        elif _is_plain_metaspace(definition):
             definition.pre_tokenizer = None
             definition.normalizer = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
             self._unmarked = (" ", "▁", *(token["content"] for token in ordinary))
+        if ordinary and definition.normalizer is None:
+            # With a normalizer, it matches added tokens in two rounds as the reference does.
+            definition.normalizer = {"type": "Sequence", "normalizers": []}
         self._tokenizer = fastokens.Tokenizer.from_json_str(definition.text())
 
     def encode(self, texts: list[str]) -> Ragged:

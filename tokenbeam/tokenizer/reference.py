@@ -41,6 +41,11 @@ class Definition:
             token["special"] = token["special"] or token["content"] in markers
         self.special = markers | {t["content"] for t in self.added_tokens if t["special"]}
 
+    @property
+    def ordinary_tokens(self) -> list[dict[str, Any]]:
+        """The added tokens that text can spell."""
+        return [token for token in self.added_tokens if not token["special"]]
+
     def text(self) -> str:
         parts = ("added_tokens", "normalizer", "pre_tokenizer", "model")
         return msgspec.json.encode({part: getattr(self, part) for part in parts}).decode()
@@ -58,7 +63,10 @@ class Definition:
             pairs = (
                 merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]
             )
-            model["merges"] = [pair for pair in pairs if pieces.isdisjoint((*pair, "".join(pair)))]
+            prefix = model.get("continuing_subword_prefix") or ""
+            model["merges"] = [
+                (a, b) for a, b in pairs if pieces.isdisjoint((a, b, a + b[len(prefix) :]))
+            ]
         for token in self.added_tokens:
             token["content"] = names.get(token["content"], token["content"])
 

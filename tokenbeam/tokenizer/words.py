@@ -1,8 +1,8 @@
 """A fast, exact engine for tokenizers that never join text across a space.
 
 Text is cut into words, the reference's steps tokenize each distinct word once, and a bounded cache
-keeps the answers. `for_definition` admits a tokenizer only if every one of its steps is known to treat
-the two sides of a cut separately.
+keeps the answers. `for_definition` admits a tokenizer only if every one of its steps is known to
+treat the two sides of a cut separately.
 """
 
 from __future__ import annotations
@@ -101,7 +101,7 @@ class WordCache:
         first, *rest = _steps(definition.pre_tokenizer, "pretokenizers") or [{"type": None}]
         if (
             any(s["type"] not in _LOCAL_NORMALIZERS and s != _SQUEEZE_SPACES for s in normalizers)
-            or not all(token["special"] for token in definition.added_tokens)
+            or definition.ordinary_tokens
             or not all(_marks_every_word(step) for step in rest)
         ):
             return None
