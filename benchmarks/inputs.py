@@ -70,7 +70,8 @@ def installed_text() -> Path:
         found = files_of(Path(sysconfig.get_path("purelib")))
         kept = (p for p in found if p.suffix in (".py", ".pyi", ".h", ".md", ".rst", ".txt"))
         texts = dict.fromkeys(path.read_text(errors="replace") for path in kept)
-        _deal(map(_line, filter(None, texts)), folder, 1)
+        # gigatoken would read this in a text as the special token, and its total would differ.
+        _deal((_line(text) for text in texts if text and "<|endoftext|>" not in text), folder, 1)
 
     return _made(ROOT / "installed", make)
 

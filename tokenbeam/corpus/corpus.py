@@ -29,11 +29,12 @@ _READERS = {
     "tsv": delimited.read_tsv,
     "text": plain.read_text,
 }
+_FETCHED_FILES = 32
 _MOST_RECOUNTED = {True: 4 << 30, False: 256 << 20}  # bytes, by whether the file is local
 
 
 def records_of(scan: Scan) -> Iterator[Records]:
-    return _READERS[type_of(scan.file, scan.reading)[0]](scan)
+    return _READERS[scan.kind](scan)
 
 
 def check_unchanged(file: File) -> None:
@@ -43,8 +44,14 @@ def check_unchanged(file: File) -> None:
         )
 
 
+def _fetch_if_small(scan: Scan) -> None:
+    if scan.is_small_text:
+        scan.content = storage.read(scan.file.uri, 0, scan.file.size)
+        check_unchanged(scan.file)
+
+
 def _reject(scan: Scan, row: int, place: int, bad: Bad) -> BadRecord:
-    file, kind = scan.file, type_of(scan.file, scan.reading)[0]
+    file, kind = scan.file, scan.kind
     has_lines = kind in ("csv", "tsv") or (kind == "jsonl" and scan.lines > 0)
     offset = place if kind == "jsonl" and has_lines else None
     if scan.reading.on_bad_record == "skip":
@@ -71,10 +78,16 @@ class Corpus(Origin, kw_only=True):
         storage.overlapped(files[0].uri, check_unchanged, files)
 
     def scans(self, number: int) -> Iterator[tuple[int, Scan]]:
-        for source in self.units[number].sources:
-            file = self.file(source)
-            yield source, scan_of(file, self.reading, self.units[number])
-            check_unchanged(file)
+        """Small files are fetched some at a time, so that their waits overlap."""
+        unit = self.units[number]
+        for at in range(0, len(unit.sources), _FETCHED_FILES):
+            sources = unit.sources[at : at + _FETCHED_FILES]
+            scans = [scan_of(self.file(source), self.reading, unit) for source in sources]
+            storage.overlapped(scans[0].file.uri, _fetch_if_small, scans)
+            for source, scan in zip(sources, scans):
+                yield source, scan
+                if scan.content is None:
+                    check_unchanged(scan.file)
 
     def read(self, number: int) -> Iterator[Documents]:
         """One unit's documents. The last batch says so, and may be empty."""

@@ -8,7 +8,6 @@ import pyarrow as pa
 from tokenbeam.batches import Tokens, Trail
 from tokenbeam.corpus import columnar
 from tokenbeam.corpus.corpus import Corpus, Tracker
-from tokenbeam.corpus.units import type_of
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.hashing import hash_text, scramble
 from tokenbeam.ragged import Ragged, bounds_of, from_arrow
@@ -42,7 +41,7 @@ def read_ids(corpus: Corpus, number: int, vocab_size: int) -> Iterator[Tokens]:
         return batch
 
     for source, scan in corpus.scans(number):
-        slices = _SLICES.get(type_of(scan.file, corpus.reading)[0])
+        slices = _SLICES.get(scan.kind)
         if slices is None:
             raise TokenbeamError(
                 f"{scan.file.uri} is not a dataset, nor Parquet or Arrow with ids."

@@ -90,17 +90,23 @@ class Scan:
     def __init__(
         self,
         file: File,
+        kind: str,
         codec: str | None,
         reading: Reading,
         start: int = 0,
         stop: int | None = None,
         stripe: Stripe | None = None,
     ) -> None:
-        self.file, self.codec, self.reading = file, codec, reading
+        self.file, self.kind, self.codec, self.reading = file, kind, codec, reading
         self.start, self.stop, self.stripe = start, stop, stripe or Stripe()
         self.fields = (reading.text_field, *reading.extra_fields)
         self.lines, self.position = 0, start
         self.peeks = False  # wants only the first records, so nothing is fetched ahead
+        self.content: bytes | None = None  # the whole file, if it was fetched ahead
+
+    @property
+    def is_small_text(self) -> bool:
+        return self.file.size <= BLOCK and self.kind not in ("parquet", "arrow")
 
     def expect(self, stream: Stream, ranges: Iterable[tuple[int, int]]) -> None:
         if not self.peeks:
@@ -130,6 +136,10 @@ class Scan:
         yield from chunks
 
     def _raw(self, start: int) -> Iterator[bytes]:
+        if self.content:
+            self.position = self.file.size
+            yield self.content[start:]
+            return
         with Stream(self.file) as stream:
             self.expect(stream, [(start, self.stop + BLOCK if self.stop else self.file.size)])
             self.position = stream.seek(start)

@@ -33,10 +33,10 @@ def type_of(file: File, reading: Reading) -> tuple[str, str | None]:
 
 
 def scan_of(file: File, reading: Reading, unit: Unit | None = None) -> Scan:
-    codec = type_of(file, reading)[1]
+    kind, codec = type_of(file, reading)
     if unit is None:
-        return Scan(file, codec, reading)
-    return Scan(file, codec, reading, unit.start, unit.stop, Stripe(*unit.stripe))
+        return Scan(file, kind, codec, reading)
+    return Scan(file, kind, codec, reading, unit.start, unit.stop, Stripe(*unit.stripe))
 
 
 def weight_of(file: File, reading: Reading) -> int:
