@@ -64,13 +64,9 @@ def _receipt(job: Job, segment: Segment) -> Written | None:
         main = storage.stat(segment.piece(job) if is_piece else f"{job.output}/{shard.path}")
         others = (*shard.indexes, *shard.sidecars)
         files = [main, *(storage.stat(f"{job.output}/{file.path}") for file in others)]
-        if written.job != job.id or [f and f.size for f in files] != [
-            f.bytes for f in (shard, *others)
-        ]:
-            return None
-        if is_piece and main and storage.is_local(main.uri):  # it was not synced
-            return written if storage.digest_of(main).crc == written.crc else None
-        return written
+        sizes = [file and file.size for file in files]
+        if written.job == job.id and sizes == [file.bytes for file in (shard, *others)]:
+            return written
     return None
 
 

@@ -157,7 +157,7 @@ class ShardWriter:
         tokens = segment.stop - segment.start
         info = ShardInfo(tokens, job.dtype, job.layout, lengths, job.origin.sources)
         with contextlib.ExitStack() as stack:
-            main = stack.enter_context(storage.create(uri, durable=not format.single_file))
+            main = stack.enter_context(storage.create(uri))
             sinks = [
                 stack.enter_context(storage.create(f"{job.output}/{other}")) for other in others
             ]

@@ -21,19 +21,22 @@ def _file(path: str, status: os.stat_result) -> File:
     return File(path, status.st_size, str(status.st_mtime_ns))
 
 
-class _Flushing:
-    """Sends data to the disk as it comes, so that the final sync has little to wait for.
+def _release(descriptor: int) -> None:
+    """Starts writing a file's pages, and lets clean ones serve again: fresh ones cost far more."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
-    Pages that have reached it leave the cache, and serve again: fresh ones cost far more.
-    """
+
+class _Flushing:
+    """Sends data to the disk as it comes, so that the final sync has little to wait for."""
 
     def __init__(self, file: BufferedWriter) -> None:
         self._file, self._waiting = file, 0
 
     def write(self, data: Any) -> None:
         self._waiting += self._file.write(data)
-        if self._waiting >= _FLUSH_BYTES and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if self._waiting >= _FLUSH_BYTES:
+            _release(self._file.fileno())
             self._waiting = 0
 
 
@@ -107,4 +110,5 @@ class LocalStore(Store):
         with self.create(uri, durable=True) as target:
             for piece in pieces:
                 with open(piece.uri, "rb") as source:
-                    shutil.copyfileobj(source, target, 1 << 20)
+                    shutil.copyfileobj(source, target, 1 << 18)
+                    _release(source.fileno())
