@@ -74,7 +74,7 @@ def dataset_rows(manifest: Manifest, sources: Sequence[Source]) -> Rows:
         epochs = one.tokens / max(1, one.available_tokens)
         yield (
             f"from {one.name}",
-            f"{plural(one.tokens, 'token')}, {share:.1%} of train, {epochs:.3g} epochs",
+            f"{plural(one.tokens, 'token')}, {share:.1%} of train, {epochs:.3f} epochs",
         )
     if not manifest.datasets:
         yield from file_rows(sources)

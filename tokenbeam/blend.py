@@ -145,7 +145,7 @@ def _shares(
             epochs = math.ceil(100 * share / one.available_tokens) / 100
             raise UsageError(
                 f"{one.name} has {one.available_tokens:,} tokens, and its share of the budget is "
-                f"{share:,}. Allow repeats with --max-epochs {epochs:g}, or lower --max-tokens to "
+                f"{share:,}. Allow repeats with --max-epochs {epochs}, or lower --max-tokens to "
                 f"{math.floor(largest):,}."
             )
     return shares
