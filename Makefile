@@ -4,13 +4,13 @@ INPUT ?= examples/sample.jsonl
 OUTPUT ?= out
 ARGS ?=
 
-.PHONY: run test lint bench conformance stress
+.PHONY: run test lint bench conformance stress assets
 
 run: .venv/.installed
 	.venv/bin/tokenbeam tokenize '$(INPUT)' --output '$(OUTPUT)' --overwrite $(ARGS)
 	.venv/bin/tokenbeam verify '$(OUTPUT)'
 
-test: .venv/.assets
+test: assets
 	.venv/bin/python -m pytest -n auto --maxprocesses 8 $(ARGS)
 
 lint: .venv/.tools
@@ -18,14 +18,14 @@ lint: .venv/.tools
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 
-conformance: .venv/.assets
+conformance: assets
 	.venv/bin/python -m tests.conformance.run $(ARGS)
 
 # CORPUS is a folder of JSON Lines files with a `text` field: see docs/performance.md.
-bench: .venv/.assets
+bench: assets
 	.venv/bin/python -m benchmarks.run '$(CORPUS)' $(ARGS)
 
-stress: .venv/.assets
+stress: assets
 	.venv/bin/python -m benchmarks.stress '$(CORPUS)' $(ARGS)
 
 .venv/.installed: pyproject.toml setup.py
@@ -38,8 +38,6 @@ stress: .venv/.assets
 	.venv/bin/uv pip install -q --python .venv --compile-bytecode -e '.[test]'
 	touch $@
 
-.venv/.assets: .venv/.tools tests/assets.py $(if $(wildcard build/assets/stamp),,fetch)
+# This does nothing if they are already there.
+assets: .venv/.tools
 	.venv/bin/python -m tests.assets
-	touch $@
-
-.PHONY: fetch

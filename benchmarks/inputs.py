@@ -109,12 +109,16 @@ SAVERS: dict[str, Callable[[Path, Path], object]] = {
 
 
 class Inputs:
-    """`corpus` is a folder of JSON Lines files with a `text` field, one for each kind of text."""
+    """`corpus` is a folder of JSON Lines files with a `text` field, one for each kind of text.
 
-    def __init__(self, corpus: Path) -> None:
-        self.kinds = sorted(corpus.glob("*.jsonl"))
+    If it is empty, the installed packages serve.
+    """
+
+    def __init__(self, corpus: str) -> None:
+        folder = Path(corpus).resolve() if corpus else installed_text()
+        self.kinds = sorted(folder.glob("*.jsonl"))
         if not self.kinds:
-            sys.exit(f"{corpus} has no .jsonl file.")
+            sys.exit(f"{folder} has no .jsonl file.")
         self.folder = ROOT / fingerprint([(p.name, p.stat().st_size) for p in self.kinds])[:12]
 
     def even(self) -> Path:

@@ -1,5 +1,6 @@
 """What is timed beside what. Each group gives one or more tables, whose first case is the base."""
 
+import functools
 import hashlib
 import subprocess
 import sys
@@ -9,10 +10,10 @@ from pathlib import Path
 from benchmarks.inputs import MB, ROOT, SAVERS, Inputs, installed_text
 from benchmarks.measure import ENVIRONMENT, OUT, TOKENBEAM, Case
 from tests import assets
+from tests.environments import environment_from_pypi
 from tokenbeam.formats import FORMATS
 
 Tables = Iterator[tuple[str, list[Case]]]
-PEERS = ROOT / "peers"
 PEER_PACKAGES = [
     "gigatoken",
     "awkward",
@@ -24,16 +25,14 @@ PEER_PACKAGES = [
 GPT2 = assets.ROOT / "gpt2"
 
 
+@functools.cache
+def _peers_python() -> Path:
+    return environment_from_pypi(ROOT / "peers", PEER_PACKAGES)
+
+
 def _peer(peer: str, tokenizer: object, text: Path, is_slow: bool = False) -> Case:
-    python = PEERS / "bin" / "python"
-    if not (PEERS / "done").exists():
-        uv = Path(sys.executable).with_name("uv")
-        subprocess.run([uv, "venv", "-q", "--clear", "--python", sys.executable, PEERS], check=True)
-        install = [uv, "pip", "install", "-q", "--compile-bytecode", "--python", python]
-        subprocess.run([*install, *PEER_PACKAGES], check=True)
-        (PEERS / "done").touch()
     script = Path(__file__).with_name("peers.py")
-    return Case(peer, [python, script, peer, tokenizer, text, OUT], text, is_slow)
+    return Case(peer, [_peers_python(), script, peer, tokenizer, text, OUT], text, is_slow)
 
 
 def _ranks(encoding: str) -> Path:

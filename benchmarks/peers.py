@@ -4,6 +4,7 @@ This runs in an environment of their own. Each peer writes its ids with one sepa
 and the total is printed.
 """
 
+import functools
 import json
 import multiprocessing
 import os
@@ -47,19 +48,19 @@ def gigatoken(name: str, paths: list[Path], out: Path) -> int:
     return len(ids)
 
 
-def _tiktoken_file(task: tuple[str, Path, Path]) -> int:
+@functools.cache
+def _encoding(name: str) -> Any:
     import tiktoken.load
 
+    if not name.endswith(".tiktoken"):
+        return tiktoken.get_encoding(name)
+    ranks = tiktoken.load.load_tiktoken_bpe(name)
+    return tiktoken.Encoding("", pat_str=LLAMA3_PATTERN, mergeable_ranks=ranks, special_tokens={})
+
+
+def _tiktoken_file(task: tuple[str, Path, Path]) -> int:
     name, path, out = task
-    if name.endswith(".tiktoken"):
-        if not hasattr(tiktoken, "llama3"):
-            ranks: Any = tiktoken.load.load_tiktoken_bpe(name)
-            tiktoken.llama3 = tiktoken.Encoding(
-                "", pat_str=LLAMA3_PATTERN, mergeable_ranks=ranks, special_tokens={}
-            )
-        encoding = tiktoken.llama3
-    else:
-        encoding = tiktoken.get_encoding(name)
+    encoding = _encoding(name)
     dtype = _dtype(encoding.n_vocab)
     ids = np.concatenate([np.array([*encoding.encode_ordinary(t), 0], dtype) for t in _texts(path)])
     np.save(out / path.stem, ids)

@@ -49,13 +49,19 @@ def _texts(path: Path) -> Iterator[str]:
     return (text for batch in _batches(path) for text in batch)
 
 
-def _over_strings(source: str, count: Callable[[Any], Any]) -> Result:
+def _pipeline() -> Any:
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
 
-    out = Path(sys.argv[-1], "total")
     options = PipelineOptions([f"--direct_num_workers={CORES}", "--no_save_main_session"])
-    with beam.Pipeline("FnApiRunner", options) as pipeline:
+    return beam.Pipeline("FnApiRunner", options)
+
+
+def _over_strings(source: str, folder: str, count: Callable[[Any], Any]) -> Result:
+    import apache_beam as beam
+
+    out = Path(folder, "total")
+    with _pipeline() as pipeline:
         texts = pipeline | beam.Create(sorted(Path(source).iterdir())) | beam.FlatMap(_texts)
         count(texts) | beam.Map(lambda total: out.write_text(str(total)))
     return {"tokens": int(out.read_text())}
@@ -68,6 +74,7 @@ def tokenize_strings(tokenizer: str, source: str, out: str) -> Result:
 
     return _over_strings(
         source,
+        out,
         lambda texts: (
             texts | Tokenize(tokenizer) | CountTokens() | beam.Map(lambda c: c.total.tokens)
         ),
@@ -85,18 +92,18 @@ def map_auto_tokenizer(tokenizer: str, source: str, out: str) -> Result:
             len(loaded(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]) + 1
         )
 
-    return _over_strings(source, lambda texts: texts | beam.Map(length) | beam.CombineGlobally(sum))
+    return _over_strings(
+        source, out, lambda texts: texts | beam.Map(length) | beam.CombineGlobally(sum)
+    )
 
 
 def write_shards(tokenizer: str, source: str, shape: str, out: str) -> Result:
     """The main job in a user's pipeline, in `batches` or with a filter on single `records`."""
     import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions
 
     from tokenbeam.transforms import ReadDocuments, Tokenize, ToRecords, WriteTokenShards
 
-    options = PipelineOptions([f"--direct_num_workers={CORES}", "--no_save_main_session"])
-    with beam.Pipeline("FnApiRunner", options) as pipeline:
+    with _pipeline() as pipeline:
         documents = pipeline | ReadDocuments(source)
         if shape == "records":
             documents = documents | ToRecords() | beam.Filter(lambda record: record["text"])

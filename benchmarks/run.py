@@ -2,9 +2,8 @@
 
 import argparse
 import sys
-from pathlib import Path
 
-from benchmarks.inputs import Inputs, installed_text
+from benchmarks.inputs import Inputs
 from benchmarks.matrix import GROUPS
 from benchmarks.measure import compare
 
@@ -15,7 +14,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    inputs = Inputs(Path(args.corpus).resolve() if args.corpus else installed_text())
+    inputs = Inputs(args.corpus)
     tables = (table for group in args.only for table in GROUPS[group](inputs))
     agreed = [compare(title, cases, args.rounds) for title, cases in tables]
     if not all(agreed):

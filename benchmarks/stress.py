@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.inputs import MB, ROOT, Inputs, files_of, installed_text
+from benchmarks.inputs import MB, ROOT, Inputs, files_of
 from benchmarks.matrix import GPT2, tokenize_case
 from benchmarks.measure import ENVIRONMENT, OUT, TOKENBEAM, compare, run
 
@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("corpus", help="a folder of .jsonl files; if empty, the installed packages")
     parser.add_argument("--only", nargs="+", choices=checks, default=list(checks))
     args = parser.parse_args()
-    inputs = Inputs(Path(args.corpus).resolve() if args.corpus else installed_text())
+    inputs = Inputs(args.corpus)
     for name in args.only:
         checks[name](inputs)
 

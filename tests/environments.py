@@ -1,4 +1,4 @@
-"""Clean Python environments, made without a network by linking to what is installed here."""
+"""Clean Python environments: linked to what is installed here, or else installed from PyPI."""
 
 import importlib.metadata
 import importlib.util
@@ -49,6 +49,16 @@ def make_environment(folder, requirements):
         if target.exists():
             link.symlink_to(target)
     return str(folder / "bin" / "python")
+
+
+def environment_from_pypi(folder, requirements):
+    """Returns its interpreter. This uses the network, so it is not for `make test`."""
+    uv = Path(sys.executable).with_name("uv")
+    create = [uv, "venv", "-q", "--allow-existing", "--python", sys.executable, folder]
+    subprocess.run(create, check=True)
+    add = [uv, "pip", "install", "-q", "--compile-bytecode", "--python", folder]
+    subprocess.run([*add, *requirements], check=True)
+    return folder / "bin" / "python"
 
 
 def install(python, package):

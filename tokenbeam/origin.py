@@ -41,6 +41,7 @@ class Origin(msgspec.Struct, kw_only=True):
 
     def dealt(self, numbers: Sequence[int], workers: int) -> list[int]:
         """Orders units so that dealing them round, as the local runner does, gives even shares."""
+        # Units of about one weight keep their order, so an early bad record is met early.
         order = sorted(numbers, key=lambda n: -(self.units[n].weight >> 12))
         rounds = [order[i : i + workers] for i in range(0, len(order), workers)]
         return [n for i, hand in enumerate(rounds) for n in (hand[::-1] if i % 2 else hand)]

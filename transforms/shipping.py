@@ -23,9 +23,10 @@ _HERE: weakref.WeakValueDictionary[str, "Shipped[Any]"] = weakref.WeakValueDicti
 
 
 @functools.lru_cache(8)
-def _fetch(name: str, parcel: str | bytes) -> Any:
+def _fetch(name: str, parcel: str | bytes | None) -> Any:
+    """`parcel` is a file's address, the data itself, or None where Dask's scheduler has it."""
     data = storage.read_all(parcel) if isinstance(parcel, str) else parcel
-    if not parcel:
+    if parcel is None:
         from tokenbeam.transforms import dask
 
         data = dask.fetch(name)
@@ -52,19 +53,22 @@ class Shipped(Generic[T]):
 
     def __init__(self, value: T, pipeline: beam.Pipeline) -> None:
         self._value: T | None = value
-        self._name, self._parcel = uuid.uuid4().hex, b""
+        self._name = uuid.uuid4().hex
+        self._parcel: str | bytes | None = None
         if not getattr(pipeline.runner, "shares_memory", False):
             data = zlib.compress(pickle.dumps(value), 1)
-            self._name, self._parcel = hashlib.sha256(data).hexdigest(), data
+            self._name = hashlib.sha256(data).hexdigest()
             folder = pipeline.options.view_as(GoogleCloudOptions).temp_location
             if is_dask(pipeline):
                 from tokenbeam.transforms import dask
 
-                dask.parcels(pipeline)[self._name], self._parcel = data, b""
+                dask.parcels(pipeline)[self._name] = data
             elif folder or is_local(pipeline):
                 uri = f"{storage.absolute(folder or _local_folder())}/tokenbeam-{self._name}"
                 storage.write_all(uri, data, durable=False)
-                self._parcel = uri  # type: ignore[assignment]
+                self._parcel = uri
+            else:
+                self._parcel = data
         _HERE[self._name] = self
         # Beam keeps copies of what a transform holds, so the pipeline must hold the original.
         vars(pipeline).setdefault("_tokenbeam_shipped", []).append(self)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import tokenbeam
 from tests import assets
+from tests.environments import environment_from_pypi
 from tests.support import command, documents, make_texts, reference, write_jsonl
 
 ROW = 64
@@ -33,15 +34,9 @@ TEXTS = make_texts(1000)
 
 def environment(package):
     """Returns its interpreter, and the package's version."""
-    folder, uv = assets.ROOT.parent / "conformance" / package, Path(sys.executable).with_name("uv")
-    subprocess.run(
-        [uv, "venv", "-q", "--allow-existing", "--python", sys.executable, folder], check=True
-    )
-    subprocess.run(
-        [uv, "pip", "install", "-q", "--python", folder, package, *PACKAGES[package][0]], check=True
-    )
+    folder = assets.ROOT.parent / "conformance" / package
+    python = environment_from_pypi(folder, [package, *PACKAGES[package][0]])
     script = f"import importlib.metadata as m; print(m.version({package!r}))"
-    python = folder / "bin" / "python"
     return python, subprocess.check_output([python, "-c", script], text=True).strip()
 
 

@@ -14,7 +14,7 @@ from tokenbeam.corpus import columnar, delimited, jsonl, plain
 from tokenbeam.corpus.batcher import Batcher
 from tokenbeam.corpus.match import Matcher, Selection
 from tokenbeam.corpus.scan import Bad, Records, Scan
-from tokenbeam.corpus.units import Unit, cut_units, scan_of, type_of, weight_of
+from tokenbeam.corpus.units import Unit, cut_units, scan_of, weight_of
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.hashing import fingerprint, hash_text
 from tokenbeam.options import Reading
@@ -116,9 +116,8 @@ class Corpus(Origin, kw_only=True):
     def check_fields(self) -> None:
         """Fails at once on a field that the first records lack, even if bad records are skipped."""
         first = next((n for n, source in enumerate(self.sources) if source.size), None)
-        if first is None or type_of(self.file(first), self.reading)[0] == "text":
+        if first is None or (scan := scan_of(self.file(first), self.reading)).kind == "text":
             return
-        scan = scan_of(self.file(first), self.reading)
         scan.peeks = True
         with contextlib.closing(records_of(scan)) as reader:  # type: ignore[type-var]
             columns = next(reader, Records([[]], (), (), 0)).columns

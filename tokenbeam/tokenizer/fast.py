@@ -44,7 +44,7 @@ class Fastokens:
     def __init__(self, definition: Definition) -> None:
         definition = copy.copy(definition)
         ordinary = definition.ordinary_tokens
-        self._unmarked: tuple[str, ...] = ("",)  # starts of texts that get no space put before them
+        self._unmarked: tuple[str, ...] = ()  # if any: texts that start otherwise get a space first
         if _splits_digits(definition):
             definition.pre_tokenizer = pre_tokenizer_for(_SINGLE_DIGITS)
         elif _is_plain_metaspace(definition):
@@ -57,7 +57,7 @@ class Fastokens:
         self._tokenizer = fastokens.Tokenizer.from_json_str(definition.text())
 
     def encode(self, texts: list[str]) -> Ragged:
-        if self._unmarked[0]:
+        if self._unmarked:
             texts = [" " + t if t and not t.startswith(self._unmarked) else t for t in texts]
         ids, bounds = self._tokenizer.encode_batch_flat(texts, split_special_tokens=True)
         return Ragged(np.frombuffer(ids, "<u4"), np.frombuffer(bounds, "<i8"))

@@ -80,7 +80,7 @@ def _from_path(path: str) -> FrozenTokenizer:
         files = _read_configs(folder) if name == "tokenizer.json" else {}
         files["tokenizer.json"] = storage.read_all(path) or b""
     elif "tokenizer.json" not in (files := _read_configs(path)):
-        return _from_folder(name, path)
+        return _converted(name, path, files)
     return _cached(fingerprint(name, files), lambda _: _freeze(name, files))
 
 
@@ -88,10 +88,10 @@ def _read_configs(folder: str) -> dict[str, bytes]:
     return {name: data for name in _CONFIGS if (data := storage.read_all(f"{folder}/{name}"))}
 
 
-def _from_folder(name: str, folder: str, commit: str | None = None) -> FrozenTokenizer:
-    files = _read_configs(folder)
-    if "tokenizer.json" in files:
-        return _freeze(name, files, commit)
+def _converted(
+    name: str, folder: str, files: dict[str, bytes], commit: str | None = None
+) -> FrozenTokenizer:
+    """A model with no `tokenizer.json`, of which `files` are the configs."""
     from transformers import AutoTokenizer
 
     try:
@@ -128,7 +128,10 @@ def _from_hub(name: str) -> FrozenTokenizer:
             f"The tokenizer {name} is not a file or folder, and the Hub did not provide it. "
             "Check its name and your connection."
         ) from error
-    return _from_folder(repo, folder, os.path.basename(folder))
+    files, commit = _read_configs(folder), os.path.basename(folder)
+    if "tokenizer.json" in files:
+        return _freeze(repo, files, commit)
+    return _converted(repo, folder, files, commit)
 
 
 def _from_tiktoken(name: str) -> FrozenTokenizer:

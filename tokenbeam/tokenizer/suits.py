@@ -13,10 +13,14 @@ _PLAIN_CLASS = re.compile(r"\[(?:[^][\\&]|&(?!&))+\]")
 
 
 def _values(part: Any, key: str) -> Iterator[Any]:
-    if isinstance(part, dict) and key in part:
-        yield part[key]
-    for inner in part.values() if isinstance(part, dict) else part if type(part) is list else ():
-        yield from _values(inner, key)
+    """Every value of a key, at any depth."""
+    if isinstance(part, dict):
+        if key in part:
+            yield part[key]
+        yield from _values(list(part.values()), key)
+    elif isinstance(part, list):
+        for inner in part:
+            yield from _values(inner, key)
 
 
 def _is_portable(pattern: str) -> bool:
