@@ -79,6 +79,11 @@ def _selection(parser: Parser, field: str) -> Callable[..., object]:
         metavar="INPUT",
         help="files for the val split; repeatable",
     )
+    add(
+        "--split-rule",
+        choices=options.SPLIT_RULES,
+        help="whether names such as test.jsonl give splits (auto: where that is plain)",
+    )
     add("--file-type", choices=options.FILE_TYPES, help="the type of every file, whatever its name")
     return add
 
@@ -96,6 +101,11 @@ def _text(parser: Parser) -> None:
         type=separator,
         metavar="TEXT",
         help=r"split plain text at this; \n is a line end (a document a file)",
+    )
+    add(
+        "--quoting",
+        choices=options.QUOTINGS,
+        help="whether quotes in CSV and TSV enclose cells, or are text (whichever is plain)",
     )
     add("--max-documents", type=count, metavar="N", help="read only the first N of each split")
     add("--max-document-bytes", type=size, metavar="SIZE", help="the largest record (64MB)")

@@ -16,7 +16,7 @@ from tokenbeam.dataset import dataset_tokenizer
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import get_format
 from tokenbeam.manifest import Manifest, find_manifest, read_manifest
-from tokenbeam.options import Layout, flag
+from tokenbeam.options import Layout, Selection, flag
 from tokenbeam.pipelines import preview, summary, terminal
 from tokenbeam.pipelines.request import corpus_from, options_from
 from tokenbeam.pipelines.venue import Venue
@@ -27,7 +27,7 @@ from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
-_FOR_FILES = ("text_field", "id_field", "config", "split", "revision", "val_input", "file_type")
+_FOR_FILES = ("text_field", "id_field", "val_input", "file_type", *Selection.__struct_fields__)
 
 
 class Pins(msgspec.Struct):

@@ -63,6 +63,7 @@ def count(args: argparse.Namespace) -> None:
         "tokenizer": tokenizer.describe(),
         "markers": markers.mode,
         "inputs": msgspec.to_builtins(corpus.inputs),
+        "passed_over": msgspec.to_builtins(corpus.passed_over),
         "notes": corpus.notes,
     }
 
@@ -84,4 +85,4 @@ def count(args: argparse.Namespace) -> None:
     )
     if args.json:
         return terminal.say_json(result)
-    return terminal.say(summary.of_counts(result, markers, corpus.sources))
+    return terminal.say(summary.of_counts(result, markers, corpus))

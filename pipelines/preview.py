@@ -58,6 +58,7 @@ def show(
     result: dict[str, Any] = {
         "inputs": origin.inputs,
         "files": [{"name": s.name, "split": s.split, "bytes": s.size} for s in origin.sources],
+        "passed_over": origin.passed_over,
         "splits": job.splits if job else origin.splits,
         "tokenizer": tokenizer.describe(),
         "markers": markers,
@@ -66,6 +67,7 @@ def show(
     }
     rows = [
         *summary.file_rows(origin.sources),
+        *summary.passed_over_rows(origin.passed_over),
         (
             "input",
             f"{scaled(input_bytes, 'B')}, in {terminal.plural(len(origin.units), 'work unit')}",

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tokenbeam.corpus.corpus import Corpus, find_corpus
-from tokenbeam.corpus.match import Selection
-from tokenbeam.options import Reading
+from tokenbeam.options import Reading, Selection
 
 S = TypeVar("S", bound=msgspec.Struct)
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenbeam.errors import listed
-from tokenbeam.manifest import REJECTS, Manifest, Source, Split
+from tokenbeam.manifest import REJECTS, Manifest, PassedOver, Source, Split
+from tokenbeam.origin import Origin
 from tokenbeam.pipelines.terminal import plural, scaled, table
 from tokenbeam.tokenizer.frozen import Token
 from tokenbeam.tokenizer.markers import Markers
@@ -34,6 +35,14 @@ def file_rows(sources: Sequence[Source]) -> Rows:
         names[source.split].append(source.name)
     for split, files in names.items():
         yield f"{split} from", f"{plural(len(files), 'file')}: {listed(files, 3)}"
+
+
+def passed_over_rows(files: Sequence[PassedOver]) -> Rows:
+    names = defaultdict(list)
+    for file in files:
+        names[file.reason].append(file.name)
+    for reason, found in names.items():
+        yield "passed over", f"{listed(found, 20)} ({reason})"
 
 
 def _loss_rows(skipped: Mapping[str, int], repaired: int, listing: str = "") -> Rows:
@@ -78,6 +87,7 @@ def dataset_rows(manifest: Manifest, sources: Sequence[Source]) -> Rows:
         )
     if not manifest.datasets:
         yield from file_rows(sources)
+    yield from passed_over_rows(manifest.passed_over)
     order = (
         f"shuffled with seed {manifest.options.seed}"
         if manifest.options.shuffle
@@ -102,7 +112,7 @@ def of_dataset(heading: str, manifest: Manifest, sources: Sequence[Source]) -> s
     return with_notes(heading, dataset_rows(manifest, sources), manifest.notes)
 
 
-def of_counts(result: dict[str, Any], markers: Markers, sources: Sequence[Source]) -> str:
+def of_counts(result: dict[str, Any], markers: Markers, origin: Origin) -> str:
     def rows() -> Rows:
         for name, totals in result["splits"].items():
             counts = (
@@ -112,7 +122,8 @@ def of_counts(result: dict[str, Any], markers: Markers, sources: Sequence[Source
                 name,
                 f"{counts} ({totals['text_tokens']:,} without markers), {totals['bytes']:,} bytes",
             )
-        yield from file_rows(sources)
+        yield from file_rows(origin.sources)
+        yield from passed_over_rows(origin.passed_over)
         yield "tokenizer", result["tokenizer"]["name"]
         yield markers_row(markers)
         yield from _loss_rows(result["skipped"], result["repaired"])

@@ -23,8 +23,8 @@ from tests.support import (
     spawn,
 )
 from tokenbeam.corpus.corpus import find_corpus
-from tokenbeam.corpus.match import Selection
 from tokenbeam.corpus.splits import our_name
+from tokenbeam.options import Selection
 
 ADDRESS = "hf://datasets/org/set"
 

@@ -42,6 +42,13 @@ class Source(msgspec.Struct, frozen=True, gc=False):
         return storage.File(uri, self.size, self.stamp)
 
 
+class PassedOver(msgspec.Struct, frozen=True):
+    """A file among the inputs that was not read. A name that ends in `/` is a whole folder."""
+
+    name: str
+    reason: str
+
+
 class Ingredient(msgspec.Struct):
     """A dataset that another was made from, and what its `train` split gave."""
 
@@ -122,6 +129,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     repaired: int
     options: Layout
     inputs: list[Input]
+    passed_over: list[PassedOver] = []
     datasets: list[Ingredient]
     notes: list[str]
     versions: dict[str, str]

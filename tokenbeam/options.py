@@ -12,6 +12,9 @@ ENGINES = ("auto", "reference")
 PACKINGS = ("concat", "best-fit")
 BAD_RECORD_ACTIONS = ("fail", "skip")
 FILE_TYPES = ("jsonl", "parquet", "arrow", "csv", "tsv", "text")
+QUOTINGS = ("standard", "none")
+SPLIT_RULES = ("auto", "names", "none")
+SPECIAL_TOKENS = ("text", "keep")
 DEFAULT_SHARD_TOKENS = 100_000_000
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
@@ -31,6 +34,18 @@ def _check(options: Any, positive: tuple[str, ...], **choices: tuple[str | None,
             raise UsageError(f"{flag(field)} must be one of {known}, not {value}.")
 
 
+class Selection(msgspec.Struct, frozen=True):
+    """Which part of the inputs to read, and how their files fall into splits."""
+
+    config: str | None = None
+    split: str | None = None
+    revision: str | None = None
+    split_rule: str = "auto"
+
+    def __post_init__(self) -> None:
+        _check(self, (), split_rule=SPLIT_RULES)
+
+
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
     """How records become documents."""
 
@@ -39,6 +54,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     keep_fields: tuple[str, ...] = ()
     file_type: str | None = None
     separator: str | None = None
+    quoting: str | None = None
     max_documents: int | None = None
     max_document_bytes: int = 64_000_000
     on_bad_record: str = "fail"
@@ -49,6 +65,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
             ("max_documents", "max_document_bytes"),
             on_bad_record=BAD_RECORD_ACTIONS,
             file_type=(None, *FILE_TYPES),
+            quoting=(None, *QUOTINGS),
         )
         if self.max_document_bytes > 1_000_000_000:
             raise UsageError("--max-document-bytes can be 1GB at most.")

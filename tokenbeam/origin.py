@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from tokenbeam.manifest import Ingredient, Input, Source
+from tokenbeam.manifest import Ingredient, Input, PassedOver, Source
 from tokenbeam.options import Reading
 
 LARGEST_UNIT = 128 << 20
@@ -29,6 +29,7 @@ class Origin(msgspec.Struct, kw_only=True):
     units: Sequence[UnitInfo] = ()
     reading: Reading = msgspec.field(default_factory=Reading)
     ingredients: list[Ingredient] = []
+    passed_over: list[PassedOver] = []
     notes: list[str] = []
     skipped: dict[str, int] = {}  # when the ingredients were made
 

@@ -33,6 +33,7 @@ def _without_places(manifest: Manifest) -> tuple[Manifest, dict[str, bytes]]:
         tokenizer=info if is_named else replace(info, name="custom"),
         inputs=[input if input.commit else replace(input, folder="") for input in manifest.inputs],
         datasets=[replace(one, folder="") for one in manifest.datasets],
+        passed_over=[],
         notes=[],
     )
     extras = get_format(manifest.format).extras(public, None)

@@ -11,11 +11,10 @@ from tokenbeam import monitor, storage
 from tokenbeam.batches import Documents, Tokens, Trail
 from tokenbeam.blend import LIMITS, Blend, Quotas, make_blend
 from tokenbeam.corpus.corpus import Corpus, find_corpus
-from tokenbeam.corpus.match import Selection
 from tokenbeam.corpus.pretokenized import read_ids
 from tokenbeam.dataset import dataset_tokenizer
 from tokenbeam.manifest import read_manifest
-from tokenbeam.options import Reading
+from tokenbeam.options import Reading, Selection
 from tokenbeam.origin import Origin
 from tokenbeam.shuffle.schedule import SMALL
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -79,8 +78,10 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
         config: str | None = None,
         split: str | None = None,
         revision: str | None = None,
+        split_rule: str = "auto",
         file_type: str | None = None,
         separator: str | None = None,
+        quoting: str | None = None,
         max_documents: int | None = None,
         max_document_bytes: int = _READING.max_document_bytes,
         on_bad_record: str = _READING.on_bad_record,
@@ -93,6 +94,7 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
             keep_fields=(keep_fields,) if isinstance(keep_fields, str) else tuple(keep_fields),
             file_type=file_type,
             separator=separator,
+            quoting=quoting,
             max_documents=max_documents,
             max_document_bytes=max_document_bytes,
             on_bad_record=on_bad_record,
@@ -100,7 +102,7 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
         self._request = (
             _paths(inputs),
             _paths(val_inputs),
-            Selection(config, split, revision),
+            Selection(config, split, revision, split_rule),
             reading,
         )
         self._unit_bytes = unit_bytes

@@ -12,12 +12,12 @@ from tokenbeam import storage
 from tokenbeam.batches import BadRecord, Documents, Trail
 from tokenbeam.corpus import columnar, delimited, jsonl, plain
 from tokenbeam.corpus.batcher import Batcher
-from tokenbeam.corpus.match import Matcher, Selection
+from tokenbeam.corpus.match import Matcher
 from tokenbeam.corpus.scan import Bad, Records, Scan
 from tokenbeam.corpus.units import Unit, cut_units, scan_of, weight_of
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.hashing import fingerprint, hash_text
-from tokenbeam.options import Reading
+from tokenbeam.options import Reading, Selection
 from tokenbeam.origin import Origin, in_order
 from tokenbeam.storage import File
 
@@ -187,6 +187,7 @@ def find_corpus(
         splits=in_order(splits),
         units=cut_units(files, names, splits, reading, workers, unit_bytes),
         reading=reading,
+        passed_over=matcher.passed_over,
         notes=matcher.notes,
     )
     corpus.check_fields()

@@ -12,20 +12,12 @@ from tokenbeam import ownership, storage
 from tokenbeam.corpus import splits as rules
 from tokenbeam.corpus.names import KNOWN, classify, glob_regex, has_wildcard, is_clutter
 from tokenbeam.errors import TokenbeamError, UsageError, listed
-from tokenbeam.manifest import Input, Source
-from tokenbeam.options import NAME, Reading
+from tokenbeam.manifest import Input, PassedOver, Source
+from tokenbeam.options import NAME, Reading, Selection
 from tokenbeam.storage import File
 
 # Inputs that share no more than this have nothing to do with each other.
 _UNRELATED = {"", "/home", "/Users", "gs:/", "s3:/", "hf://datasets"}
-
-
-class Selection(msgspec.Struct, frozen=True):
-    """Which part of a dataset to read."""
-
-    config: str | None = None
-    split: str | None = None
-    revision: str | None = None
 
 
 class _Found(msgspec.Struct):
@@ -57,6 +49,7 @@ class Matcher:
         self._unknown: list[str] = []
         self.inputs: list[Input] = []
         self.sources: list[Source] = []
+        self.passed_over: list[PassedOver] = []
         self.notes: list[str] = []
 
     def match(self, addresses: Sequence[str], val_addresses: Sequence[str]) -> None:

@@ -144,6 +144,7 @@ def _manifest(job: Job, plan: Plan, splits: dict[str, Split]) -> Manifest:
         repaired=plan.counts.repaired,
         options=job.layout,
         inputs=job.origin.inputs,
+        passed_over=job.origin.passed_over,
         datasets=plan.ingredients,
         notes=job.origin.notes,
         versions=job.versions,
