@@ -24,9 +24,10 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
     pattern: str | None = None
     commit: str | None = None
     chat_template: Any = None
+    keeps_special: bool = False  # text that spells a special token becomes that token
 
     def __hash__(self) -> int:
-        return hash(self.sha256)
+        return hash((self.sha256, self.keeps_special))
 
     def __repr__(self) -> str:
         return f"FrozenTokenizer({self.name!r}, sha256={self.sha256[:12]})"
@@ -34,7 +35,7 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
     @property
     def identity(self) -> list[object]:
         """All that decides this tokenizer's ids."""
-        return [self.sha256, self.pattern, self.special]
+        return [self.sha256, self.pattern, self.special, self.keeps_special]
 
     def describe(self) -> dict[str, object]:
         return {"name": self.name, "sha256": self.sha256, "vocab_size": self.vocab_size}

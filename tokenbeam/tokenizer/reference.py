@@ -2,6 +2,7 @@
 
 import functools
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -21,12 +22,26 @@ class _Outline(msgspec.Struct):
     pre_tokenizer: dict[str, Any] | None = None
 
 
+def _outline(frozen: FrozenTokenizer) -> _Outline:
+    return msgspec.json.decode(frozen.definition.removeprefix(b"\xef\xbb\xbf"), type=_Outline)
+
+
+def _special(frozen: FrozenTokenizer, added_tokens: list[dict[str, Any]]) -> set[str]:
+    """BOS and EOS are special even where the definition does not flag them."""
+    markers = {token.text for role, token in frozen.special.items() if role in ("bos", "eos")}
+    return markers | {token["content"] for token in added_tokens if token["special"]}
+
+
+def special_texts(frozen: FrozenTokenizer) -> list[str]:
+    """The spellings of the special tokens, sorted. It does not load the vocabulary."""
+    return sorted(_special(frozen, _outline(frozen).added_tokens))
+
+
 class Definition:
     """A `tokenizer.json` cut down to what makes ids: no template, truncation or padding."""
 
     def __init__(self, frozen: FrozenTokenizer) -> None:
-        text = frozen.definition.removeprefix(b"\xef\xbb\xbf")
-        outline = msgspec.json.decode(text, type=_Outline)
+        outline = _outline(frozen)
         self.added_tokens = outline.added_tokens
         self.normalizer, self.pre_tokenizer = outline.normalizer, outline.pre_tokenizer
         self.model: dict[str, Any] = {}
@@ -36,10 +51,10 @@ class Definition:
             self.kind = "WordPiece"
         if self.kind == "BPE":
             self.model["type"], self.model["dropout"] = "BPE", None
-        markers = {token.text for role, token in frozen.special.items() if role in ("bos", "eos")}
+        # The tokens that text cannot spell. Those that it can are ordinary added tokens.
+        self.special = set() if frozen.keeps_special else _special(frozen, self.added_tokens)
         for token in self.added_tokens:
-            token["special"] = token["special"] or token["content"] in markers
-        self.special = markers | {t["content"] for t in self.added_tokens if t["special"]}
+            token["special"] = token["content"] in self.special
 
     @property
     def ordinary_tokens(self) -> list[dict[str, Any]]:
@@ -78,13 +93,16 @@ def _load(definition: Definition) -> Tokenizer:
 
 
 class Reference:
-    """Text that spells a special token stays text."""
+    """Text that spells a special token stays text, unless the tokenizer `keeps_special`."""
 
     def __init__(self, frozen: FrozenTokenizer) -> None:
         self.definition = Definition(frozen)
         self.name = "tiktoken" if frozen.pattern else "tokenizers"
         if frozen.pattern:
-            self._encoding = ranks.to_encoding(frozen.definition, frozen.pattern)
+            encoding = ranks.to_encoding(frozen.definition, frozen.pattern)
+            self._encode_one: Callable[[str], list[int]] = encoding.encode_ordinary
+            if frozen.keeps_special:
+                self._encode_one = functools.partial(encoding.encode, allowed_special="all")
             return
         special = self.definition.special
         if self.definition.kind == "Unigram":  # which matches them whatever the flags
@@ -116,7 +134,7 @@ class Reference:
 
     def encode(self, texts: list[str]) -> Ragged:
         if self.name == "tiktoken":
-            return Ragged.of([self._encoding.encode_ordinary(text) for text in texts])
+            return Ragged.of([self._encode_one(text) for text in texts])
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return Ragged.of([encoding.ids for encoding in encodings])
 
