@@ -2,18 +2,22 @@
 
 import contextlib
 import functools
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenbeam.corpus.scan import BLOCK, NOT_UTF8, Records, Scan, missing
 from tokenbeam.errors import TokenbeamError
+from tokenbeam.ragged import Array, from_arrow
 from tokenbeam.storage import File, Stream
 
 Slices = Iterator[tuple[int, list[pa.Array]]]  # the count of rows before, and a column a field
+_ROW_COST = 4  # bytes that even an empty row takes
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -71,7 +75,7 @@ def row_group_starts(scan: Scan) -> list[int]:
     return sorted(_extent(group.column(0))[0] for group in groups if group.num_rows)
 
 
-def parquet_slices(scan: Scan) -> Slices:
+def _parquet_batches(scan: Scan) -> Slices:
     """Reads the row groups that start within the scan's range."""
     with _opened(scan) as stream:
         footer = _footer(scan.file)
@@ -93,6 +97,7 @@ def parquet_slices(scan: Scan) -> Slices:
             if group.num_rows and scan.start <= start < (scan.stop or scan.file.size):
                 groups.append((number, before, group.num_rows, [group.column(i) for i in leaves]))
             before += group.num_rows
+        scan.end = before
         scan.expect(stream, (_extent(chunk) for *_, chunks in groups for chunk in chunks))
         for number, first, rows, chunks in groups:
             size = sum(chunk.total_uncompressed_size for chunk in chunks)
@@ -103,13 +108,13 @@ def parquet_slices(scan: Scan) -> Slices:
                 scan.position = (
                     _extent(chunks[0])[0] + chunks[0].total_compressed_size * done // rows
                 )
-                yield from _cut(scan, first + done, _columns(batch, paths))
+                yield first + done, _columns(batch, paths)
                 done += len(batch)
             if done != rows:
                 raise scan.damaged(f"row group {number} has {done:,} rows, not {rows:,}")
 
 
-def arrow_slices(scan: Scan) -> Slices:
+def _arrow_batches(scan: Scan) -> Slices:
     with _opened(scan) as stream:
         is_file = stream.read(6) == b"ARROW1"
         stream.seek(max(0, scan.file.size - 8))
@@ -125,22 +130,45 @@ def arrow_slices(scan: Scan) -> Slices:
             columns = _columns(batch, paths)
             for column in columns:  # offsets are used as they stand in the file
                 (_as_bytes(column) if _is_text(column.type) else column).validate(full=True)
-            yield from _cut(scan, before, columns)
+            yield before, columns
             before += len(batch)
+        scan.end = before
 
 
-def _cut(scan: Scan, before: int, columns: list[pa.Array]) -> Slices:
-    """Slices of about a block each, of those in the scan's stripe."""
-    if pa.types.is_dictionary(columns[0].type):
-        longest = pc.max(pc.binary_length(_as_bytes(columns[0].dictionary))).as_py() or 0
-        size = len(columns[0]) * longest
+def _row_sizes(column: pa.Array) -> Array:
+    """About the bytes of each value, whatever the batch that it is in."""
+    if pa.types.is_dictionary(column.type):
+        sizes = np.append(_row_sizes(column.dictionary), 0)  # the last is for nulls
+        return sizes[from_arrow(column.indices.cast(pa.int64()).fill_null(len(sizes) - 1))]
+    if _is_text(column.type):
+        lengths = pc.binary_length(_as_bytes(column))
+    elif hasattr(column, "value_lengths"):
+        lengths = pc.multiply(column.value_lengths().cast(pa.int64()), 4)
     else:
-        size = columns[0].nbytes
-    rows = len(columns[0])
-    step = max(1, rows * 2 * BLOCK // (size + 1))
-    for at in range(0, rows, step):
-        if scan.stripe.takes(size * min(step, rows - at) // rows):
-            yield before + at, [column.slice(at, step) for column in columns]
+        return np.zeros(len(column), np.int64)
+    return from_arrow(lengths.fill_null(0))
+
+
+def _cut(scan: Scan, batches: Slices) -> Slices:
+    """The rows of the scan's stripe, in slices of about a block each."""
+    offset = 0
+    for before, columns in batches:
+        edges = [offset, *(offset + np.cumsum(_row_sizes(columns[0]) + _ROW_COST)).tolist()]
+        offset = edges[-1]
+        for taken in scan.take(edges[:-1], range(before, before + len(edges))):
+            at = taken.start
+            while at < taken.stop:
+                stop = bisect_left(edges, edges[at] + 2 * BLOCK, at + 1, taken.stop)
+                yield before + at, [column[at:stop] for column in columns]
+                at = stop
+
+
+def parquet_slices(scan: Scan) -> Slices:
+    return _cut(scan, _parquet_batches(scan))
+
+
+def arrow_slices(scan: Scan) -> Slices:
+    return _cut(scan, _arrow_batches(scan))
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -4,8 +4,8 @@ import csv
 from collections.abc import Iterator
 from typing import Any
 
-from tokenbeam.corpus.lines import line_blocks
-from tokenbeam.corpus.scan import NOT_UTF8, Bad, Records, Scan, missing, too_large
+from tokenbeam.corpus.lines import LongLine, line_blocks
+from tokenbeam.corpus.scan import NOT_UTF8, Bad, Record, Records, Scan, missing, too_large
 from tokenbeam.errors import TokenbeamError
 
 _TITLE_LINES = 20
@@ -17,10 +17,12 @@ class _Lines:
 
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
+        self.offset = self.size = 0
         self.start()
 
     def start(self) -> None:
         """Begins a record."""
+        self.offset += self.size
         self.row, self.size, self.is_utf8 = self._scan.lines + 1, 0, True
 
     def broken(self, detail: str) -> TokenbeamError:
@@ -30,7 +32,7 @@ class _Lines:
         scan, limit = self._scan, self._scan.reading.max_document_bytes
         endless = too_large(limit).detail + ". Close its quotes, or raise --max-document-bytes"
         for block in line_blocks(scan.chunks(), limit):
-            if isinstance(block, int):
+            if isinstance(block, LongLine):
                 raise self.broken(endless)
             for piece in block:
                 for line in piece.splitlines(keepends=True) if _CR in piece else (piece,):
@@ -72,7 +74,7 @@ def _header(
     raise source.broken(f"{missing(field, seen).detail}. Give --text-field")
 
 
-def _rows(scan: Scan, usual: str) -> Iterator[tuple[int, int, list[Any]]]:
+def _rows(scan: Scan, usual: str) -> Iterator[Record]:
     csv.field_size_limit(1 << 30)
     source = _Lines(scan)
     lines = iter(source)
@@ -83,17 +85,24 @@ def _rows(scan: Scan, usual: str) -> Iterator[tuple[int, int, list[Any]]]:
     try:
         for cells in csv.reader(lines, strict=True, **dialect):
             if not source.is_utf8:
-                yield source.row, source.size, scan.only(NOT_UTF8)
+                yield Record(source.row, source.offset, source.size, scan.only(NOT_UTF8))
             elif not any(cells):
                 if len(cells) == 1:  # a quoted empty text, not an empty row
-                    yield source.row, source.size, scan.only("")
+                    yield Record(source.row, source.offset, source.size, scan.only(""))
             elif len(cells) == 1 < width and cells[0].isspace():
                 pass
             elif len(cells) < width or any(cells[len(header) :]):
                 detail = f"the row has {len(cells)} cells and the header {width}; check its quotes"
-                yield source.row, source.size, scan.only(Bad("wrong_columns", detail))
+                yield Record(
+                    source.row, source.offset, source.size, scan.only(Bad("wrong_columns", detail))
+                )
             elif cells != header or width == 1:  # files that were joined repeat the header
-                yield source.row, source.size, [None if i is None else cells[i] for i in columns]
+                yield Record(
+                    source.row,
+                    source.offset,
+                    source.size,
+                    [None if i is None else cells[i] for i in columns],
+                )
             source.start()
     except csv.Error as error:
         raise source.broken(f"a cell's quotes do not close properly ({error})") from error

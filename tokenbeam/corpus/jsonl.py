@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from tokenbeam.corpus.lines import after_newline, line_blocks
-from tokenbeam.corpus.scan import NOT_UTF8, Bad, Records, Scan, missing, too_large
+from tokenbeam.corpus.lines import LongLine, after_newline, line_blocks
+from tokenbeam.corpus.scan import NOT_UTF8, Bad, Record, Records, Scan, missing, too_large
 from tokenbeam.errors import TokenbeamError
 
 _LENIENT = json.JSONDecoder(strict=False, parse_int=lambda n: int(n) if len(n) < 4000 else n)
@@ -121,28 +121,39 @@ def read_json(scan: Scan) -> Iterator[Records]:
         yield from scan.batched(_array_items(chain([head], chunks), scan), is_unicode=False)
         return
     elif _OUR_COUNTS.match(head):
+        scan.end = 0
         return
+    yield from _lines(chain([head] if head else [], chunks), offset, scan)
+
+
+def _lines(chunks: Iterable[bytes], offset: int, scan: Scan) -> Iterator[Records]:
     stop = scan.stop or float("inf")
     limit = scan.reading.max_document_bytes
-    blocks = line_blocks(chain([head] if head else [], chunks), limit)
-    while offset < stop and (lines := next(blocks, None)) is not None:
-        row = scan.lines + 1
-        if isinstance(lines, int):
-            if lines == 0:
+    blocks = line_blocks(chunks, limit)
+    if not scan.codec:
+        scan.end = scan.file.size
+    while offset < stop:
+        lines, row = next(blocks, None), scan.lines + 1
+        if lines is None:
+            scan.end = offset
+            return
+        if isinstance(lines, LongLine):
+            if lines.size is None:  # reported at once, since its end may be very far away
                 scan.lines += 1
-                if scan.stripe.takes(0):
-                    yield Records(
-                        [[value] for value in scan.only(too_large(limit))], [row], [offset], 0
-                    )
-            offset += lines
+                if list(scan.stripe.select([offset])):
+                    yield Records([[v] for v in scan.only(too_large(limit))], [row], [offset], 0)
+            else:
+                list(scan.take([offset], [offset, offset + lines.size]))
+                offset += lines.size
             continue
-        offsets = list(accumulate(map(len, lines), initial=offset))
-        while offsets[-2] >= stop:
-            del lines[-1], offsets[-1]
-        size, offset = offsets[-1] - offset, offsets.pop()
+        edges = list(accumulate(map(len, lines), initial=offset))
+        while edges[-2] >= stop:
+            del lines[-1], edges[-1]
+        offsets, offset = edges[:-1], edges[-1]
         scan.lines += len(lines)
-        if scan.stripe.takes(size):
-            yield _records(lines, row, offsets, size, scan)
+        for taken in scan.take(offsets, edges):
+            size = edges[taken.stop] - edges[taken.start]
+            yield _records(lines[taken], row + taken.start, offsets[taken], size, scan)
 
 
 class _Text:
@@ -171,9 +182,10 @@ class _Text:
                 return self.window[self.at : self.at + 1]
 
 
-def _array_items(chunks: Iterable[bytes], scan: Scan) -> Iterator[tuple[int, int, list[Any]]]:
+def _array_items(chunks: Iterable[bytes], scan: Scan) -> Iterator[Record]:
     """After an error in an array the next record cannot be found, so none can be skipped."""
     text, row, limit = _Text(chunks), 0, scan.reading.max_document_bytes
+    offset = 0
 
     def broken(detail: str) -> TokenbeamError:
         return TokenbeamError(f"{scan.file.uri}, record {max(row, 1):,} of its array: {detail}.")
@@ -199,7 +211,8 @@ def _array_items(chunks: Iterable[bytes], scan: Scan) -> Iterator[tuple[int, int
                     raise broken(too_large(limit).detail + ". Raise --max-document-bytes")
                 if not text.grow():
                     raise broken(problem)
-            yield row, end - text.at, values_of(record, scan.fields)
+            yield Record(row, offset, end - text.at, values_of(record, scan.fields))
+            offset += end - text.at
             text.at = end
         text.at += 1
         if mark != "]" or text.peek():

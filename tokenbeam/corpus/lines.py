@@ -2,13 +2,17 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 
-def line_blocks(chunks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | int]:
-    """Lists of whole lines, each line with its end.
+class LongLine(NamedTuple):
+    """Stands for a line past the limit. It comes twice: at once, and with its size at its end."""
 
-    A line that outgrows `limit` comes as numbers instead: 0 at once, and its length at its end.
-    """
+    size: int | None = None
+
+
+def line_blocks(chunks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | LongLine]:
+    """Lists of whole lines, each line with its end."""
     held: list[bytes] = []
     size = 0
     for chunk in chunks:
@@ -16,7 +20,7 @@ def line_blocks(chunks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | i
         unfinished = b"" if chunk.endswith(b"\n") else lines.pop()
         if lines:
             if size > limit:
-                yield size + len(lines.pop(0))
+                yield LongLine(size + len(lines.pop(0)))
             elif held:
                 lines[0] = b"".join((*held, lines[0]))
             held, size = [], 0
@@ -24,11 +28,11 @@ def line_blocks(chunks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | i
                 yield lines
         if unfinished:
             if size <= limit < size + len(unfinished):
-                yield 0
+                yield LongLine()
             size += len(unfinished)
             held = [*held, unfinished] if size <= limit else []
     if size:
-        yield size if size > limit else [b"".join(held)]
+        yield LongLine(size) if size > limit else [b"".join(held)]
 
 
 def after_newline(chunks: Iterator[bytes], most: int) -> tuple[int, bytes]:

@@ -2,9 +2,8 @@
 
 import codecs
 from collections.abc import Iterator
-from typing import Any
 
-from tokenbeam.corpus.scan import NOT_UTF8, Bad, Records, Scan, too_large
+from tokenbeam.corpus.scan import NOT_UTF8, Bad, Record, Records, Scan, too_large
 
 
 def _unix_chunks(scan: Scan) -> Iterator[bytes]:
@@ -17,10 +16,10 @@ def _unix_chunks(scan: Scan) -> Iterator[bytes]:
     yield held and b"\n"
 
 
-def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, bytes | None]]:
-    """What lies between separators, with its first line. A piece past the limit comes as None."""
+def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, int, bytes | None]]:
+    """What lies between separators, after its first line and its offset. None is past the limit."""
     limit, overlap = scan.reading.max_document_bytes, len(separator or b" ") - 1
-    held, line, refused = bytearray(), 1, False
+    held, line, offset, refused = bytearray(), 1, 0, False
     for chunk in _unix_chunks(scan):
         searched = max(0, len(held) - overlap)
         held += chunk
@@ -28,26 +27,26 @@ def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, bytes | 
             *pieces, rest = bytes(held).split(separator)
             for piece in pieces:
                 if not refused:
-                    yield line, piece
+                    yield line, offset, piece
                 line, refused = line + piece.count(b"\n") + separator.count(b"\n"), False
+                offset += len(piece) + len(separator)
             held = bytearray(rest)
         if refused or len(held) > limit + overlap:
             if not refused:
-                yield line, None
+                yield line, offset, None
             if not separator:
                 return
             passed = max(0, len(held) - overlap)
-            line, refused = line + held.count(b"\n", 0, passed), True
+            line, offset, refused = line + held.count(b"\n", 0, passed), offset + passed, True
             del held[:passed]
     if not refused:
-        yield line, bytes(held)
+        yield line, offset, bytes(held)
 
 
-def _documents(scan: Scan) -> Iterator[tuple[int, int, list[Any]]]:
+def _documents(scan: Scan) -> Iterator[Record]:
     separator = scan.reading.separator
-    for number, (line, piece) in enumerate(
-        _pieces(scan, separator.encode() if separator else None), 1
-    ):
+    pieces = _pieces(scan, separator.encode() if separator else None)
+    for number, (line, offset, piece) in enumerate(pieces, 1):
         text: str | Bad
         if piece is None:
             bad = too_large(scan.reading.max_document_bytes)
@@ -59,8 +58,8 @@ def _documents(scan: Scan) -> Iterator[tuple[int, int, list[Any]]]:
             except UnicodeDecodeError as error:
                 line += piece.lstrip(b"\n").count(b"\n", 0, error.start)
                 text = Bad(NOT_UTF8.reason, f"at line {line:,}, {NOT_UTF8.detail}")
-        if text or not separator:
-            yield number, len(piece or b""), scan.only(text)
+        values = scan.only(text) if text or not separator else None
+        yield Record(number, offset, len(piece or b""), values)
 
 
 def read_text(scan: Scan) -> Iterator[Records]:

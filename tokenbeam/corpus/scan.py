@@ -3,6 +3,7 @@
 import bz2
 import lzma
 import sys
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -68,24 +69,61 @@ class Records(msgspec.Struct, gc=False):
     is_unicode: bool = True  # known to hold no lone surrogate
 
 
+class Record(msgspec.Struct, gc=False):
+    """One record. `values` is None where there proves to be none, as between two separators."""
+
+    row: int
+    offset: int  # how much of the file's content comes before it
+    size: int
+    values: Sequence[Any] | None
+
+
+def _blocks(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """A bad record ends its block, so that it is reported before any more is read."""
+    block: list[Record] = []
+    total = 0
+    for record in records:
+        block.append(record)
+        total += record.size + 1
+        if total >= BLOCK or (record.values and isinstance(record.values[0], Bad)):
+            yield block
+            block, total = [], 0
+    if block:
+        yield block
+
+
 class Stripe:
-    """A share of a file that must be read from its start: each `count`-th run of `size` bytes."""
+    """A share of a file that must be read from its start: each `count`-th run of `size` bytes.
+
+    A record belongs to the run in which it starts. So the share depends on the file alone, and not
+    on the blocks in which it is read, nor on which of its records are bad.
+    """
 
     def __init__(self, number: int = 0, count: int = 1, size: int = 1) -> None:
-        self._number, self._count, self._size, self._seen = number, count, size, 0
+        self._number, self._count, self._size = number, count, size
+        self.run = 0  # of the records that were selected last
 
-    @property
-    def run(self) -> int:
-        return self._seen // self._size if self._count > 1 else 0
-
-    def takes(self, size: int) -> bool:
-        """Whether the next records, of this many bytes, belong to the share."""
-        self._seen += size
-        return self.run % self._count == self._number
+    def select(self, offsets: Sequence[int]) -> Iterator[slice]:
+        """Of the records at these ascending offsets, those in the share, a run at a time."""
+        first = 0
+        while first < len(offsets):
+            run, stop = 0, len(offsets)
+            if self._count > 1:
+                run = offsets[first] // self._size
+                stop = bisect_left(offsets, (run + 1) * self._size, first)
+            if run % self._count == self._number:
+                self.run = run
+                yield slice(first, stop)
+            first = stop
 
 
 class Scan:
-    """`lines` counts the lines passed so far, and `position` is how far into the file that is."""
+    """`lines` counts the lines passed so far, and `position` is how far into the file that is.
+
+    `spans` are the half-open stretches of the file whose records the scan has taken, and `end` is
+    the file's total, once that is known. They count decompressed bytes in JSON Lines, and records
+    in all else. The spans of all of a file's units must cover 0 to `end` exactly once.
+    """
 
     def __init__(
         self,
@@ -101,6 +139,8 @@ class Scan:
         self.start, self.stop, self.stripe = start, stop, stripe or Stripe()
         self.fields = (reading.text_field, *reading.extra_fields)
         self.lines, self.position = 0, start
+        self.spans: list[tuple[int, int]] = []
+        self.end: int | None = None
         self.peeks = False  # wants only the first records, so nothing is fetched ahead
         self.content: bytes | None = None  # the whole file, if it was fetched ahead
 
@@ -169,23 +209,31 @@ class Scan:
         if not decompressor.eof:
             raise self.damaged("its compressed data ends early")
 
-    def batched(
-        self, records: Iterable[tuple[int, int, Sequence[Any]]], is_unicode: bool = True
-    ) -> Iterator[Records]:
-        """Gathers single records, each given as its row, its size and its fields' values."""
-        rows: list[int] = []
-        values: list[Sequence[Any]] = []
-        total = 0
-        for row, size, fields in records:
-            rows.append(row)
-            values.append(fields)
-            total += size + 1
-            if total >= BLOCK or isinstance(fields[0], Bad):
-                if self.stripe.takes(total):
-                    yield Records([list(c) for c in zip(*values)], rows, rows, total, is_unicode)
-                rows, values, total = [], [], 0
-        if rows and self.stripe.takes(total):
-            yield Records([list(c) for c in zip(*values)], rows, rows, total, is_unicode)
+    def take(self, offsets: Sequence[int], edges: Sequence[int]) -> Iterator[slice]:
+        """Selects the stripe's records, and notes their spans.
+
+        Record `i` starts at `offsets[i]`, and spans `edges[i]` to `edges[i + 1]`.
+        """
+        for taken in self.stripe.select(offsets):
+            start, stop = edges[taken.start], edges[taken.stop]
+            if self.spans and self.spans[-1][1] == start:
+                start = self.spans.pop()[0]
+            if start < stop:
+                self.spans.append((start, stop))
+            yield taken
+
+    def batched(self, records: Iterable[Record], is_unicode: bool = True) -> Iterator[Records]:
+        """Gathers the stripe's share of all of a file's records."""
+        before = 0
+        for block in _blocks(records):
+            numbers = range(before, before + len(block) + 1)
+            for taken in self.take([record.offset for record in block], numbers):
+                if found := [record for record in block[taken] if record.values is not None]:
+                    rows, _, sizes, values = zip(*map(msgspec.structs.astuple, found))
+                    columns = [list(column) for column in zip(*values)]
+                    yield Records(columns, rows, rows, sum(sizes) + len(rows), is_unicode)
+            before += len(block)
+        self.end = before
 
     def only(self, text: object) -> list[Any]:
         """A record's values where there is a text, or a `Bad`, and no other field."""
