@@ -51,15 +51,13 @@ def test_each_marker_is_written_once(cli, tmp_path, out, name, before, after):
     [
         (["--markers", "none"], [], []),
         (["--markers", "bos"], [1], []),
-        (["--markers", "both", "--bos-token", "<pad>", "--eos-token", "1"], None, None),
+        (["--markers", "both", "--bos-token", "<pad>", "--eos-token", "1"], [2], [1]),
         (["--eos-token", "<pad>"], [], [2]),
         (["--bos-token", "<pad>"], [2], [0]),
         (["--format", "llmc"], [1], []),
     ],
 )
 def test_marker_options(cli, tmp_path, out, words, before, after):
-    if before is None:  # a token's text comes before its id
-        before, after = [2], reference(["1"], after=())[0]
     cli("tokenize", write_jsonl(tmp_path / "a.jsonl", CJK), "--output", out, "--no-shuffle", *words)
     assert documents(out) == reference(CJK, before=before, after=after)
 

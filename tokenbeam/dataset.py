@@ -20,7 +20,7 @@ from tokenbeam.formats.base import TokenFile
 from tokenbeam.index import read_index, starts_document
 from tokenbeam.manifest import Manifest, Stored, read_file, read_manifest, read_sources
 from tokenbeam.ragged import Array, bounds_of, from_arrow
-from tokenbeam.tokenizer.frozen import FILES, FrozenTokenizer, freeze
+from tokenbeam.tokenizer.frozen import FILES, MODEL_FILE, FrozenTokenizer, freeze
 
 _CACHED_DOCUMENTS = 32_000_000
 
@@ -41,9 +41,12 @@ class Provenance(NamedTuple):
 
 def dataset_tokenizer(folder: str, manifest: Manifest) -> FrozenTokenizer:
     files = {name: read_file(folder, f"tokenizer/{name}") for name in FILES}
-    path = f"tokenizer/{FILES[0]}"
-    if Stored.of(path, storage.Digest.of(files[FILES[0]])) not in manifest.files:
-        raise TokenbeamError(f"{folder}/{path} is not the one that the manifest names.")
+    if any(file.path == f"tokenizer/{MODEL_FILE}" for file in manifest.files):
+        files[MODEL_FILE] = read_file(folder, f"tokenizer/{MODEL_FILE}")
+    for name in files.keys() & {FILES[0], MODEL_FILE}:
+        path = f"tokenizer/{name}"
+        if Stored.of(path, storage.Digest.of(files[name])) not in manifest.files:
+            raise TokenbeamError(f"{folder}/{path} is not the one that the manifest names.")
     return freeze(manifest.tokenizer.name, files, manifest.tokenizer.commit)
 
 

@@ -17,9 +17,9 @@ from tokenbeam.manifest import MANIFEST, REJECTS, SOURCES, Manifest, find_manife
 from tokenbeam.options import NAME
 from tokenbeam.paths import CLAIM, split_paths
 from tokenbeam.storage.local import PARTIAL
-from tokenbeam.tokenizer.frozen import FILES
+from tokenbeam.tokenizer.frozen import FILES, MODEL_FILE
 
-FIXED = (SOURCES, REJECTS, *(f"tokenizer/{name}" for name in FILES))
+FIXED = (SOURCES, REJECTS, *(f"tokenizer/{name}" for name in (*FILES, MODEL_FILE)))
 _SAFE = re.compile(rf"{NAME.pattern}(/[\w.-]*\w)?|[\w.-]*\w")
 
 

@@ -13,7 +13,10 @@ class Token(msgspec.Struct, frozen=True):
 
 
 class FrozenTokenizer(msgspec.Struct, frozen=True):
-    """`definition` is a `tokenizer.json`. With a `pattern`, tiktoken is the reference for it."""
+    """`definition` is a `tokenizer.json`. Its reference is the `tokenizers` library.
+
+    With a `pattern`, the reference is tiktoken. With a `sentencepiece` model, it is that library.
+    """
 
     name: str
     definition: bytes
@@ -25,6 +28,8 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
     commit: str | None = None
     chat_template: Any = None
     keeps_special: bool = False  # text that spells a special token becomes that token
+    sentencepiece: bytes | None = None
+    lacks: dict[str, str] = {}  # what configs name but give no id, by role: bos, eos, pad, other
 
     def __hash__(self) -> int:
         return hash((self.sha256, self.keeps_special))
@@ -35,10 +40,18 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
     @property
     def identity(self) -> list[object]:
         """All that decides this tokenizer's ids."""
-        return [self.sha256, self.pattern, self.special, self.keeps_special]
+        model = self.sentencepiece and hashlib.sha256(self.sentencepiece).hexdigest()
+        return [self.sha256, self.pattern, self.special, self.keeps_special, model]
 
     def describe(self) -> dict[str, object]:
         return {"name": self.name, "sha256": self.sha256, "vocab_size": self.vocab_size}
+
+    def lack(self, role: str) -> str:
+        """A sentence on a token that the tokenizer `lacks`."""
+        return (
+            f"The config files of {self.name} name the token {self.lacks[role]!r}, which its "
+            "vocabulary lacks. Give its id in added_tokens_decoder of tokenizer_config.json."
+        )
 
     def files(self) -> dict[str, bytes]:
         """A folder that both tokenbeam and `AutoTokenizer` load."""
@@ -48,7 +61,14 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
         if self.chat_template:
             config["chat_template"] = self.chat_template
         config["tokenbeam"] = {"adds_bos": self.adds_bos, "tiktoken_pattern": self.pattern}
+        if self.lacks:
+            config["tokenbeam"]["lacks"] = self.lacks
+        model = {}
+        if self.sentencepiece:
+            config["tokenbeam"]["sentencepiece"] = True
+            model[MODEL_FILE] = self.sentencepiece
         return {
+            **model,
             "tokenizer.json": self.definition,
             "tokenizer_config.json": json.dumps(config, indent=2).encode(),
             "special_tokens_map.json": json.dumps(tokens, indent=2).encode(),
@@ -56,6 +76,7 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
 
 
 FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+MODEL_FILE = "tokenizer.model"  # beside them, for a SentencePiece model
 
 
 class _Unknown(msgspec.Struct):
@@ -69,42 +90,45 @@ class _Outline(msgspec.Struct):
 
 def freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> FrozenTokenizer:
     """Reads a model's `tokenizer.json` and whichever of its config files there are."""
-    from tokenizers import Tokenizer
+    from tokenbeam.tokenizer.configs import Configs, with_tokens
 
-    definition = files["tokenizer.json"]
-    tokenizer = Tokenizer.from_str(source := definition.decode("utf-8-sig"))
+    configs = Configs(files)
+    ours = configs.ours
+    if ours.get("sentencepiece") and MODEL_FILE not in files:
+        raise ValueError(f"its {MODEL_FILE} is missing.")
+    definition, tokenizer = with_tokens(files["tokenizer.json"], configs.added_tokens())
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    config, token_map, model = (
-        json.loads(files.get(file, b"{}")) for file in (*FILES[1:], "config.json")
-    )
-    model = model.get("text_config", {}) | model
     # Around a word, the template's own tokens show on which side they go.
     probe = tokenizer.encode("a")
     added = [id if mask else None for id, mask in zip(probe.ids, probe.special_tokens_mask)]
     template = {"bos": added[0], "eos": added[-1]} if added else {}
 
-    special = {}
+    special, lacks = {}, dict(ours.get("lacks", {}))
     for role in ("bos", "eos", "pad"):
-        named = config.get(f"{role}_token") or token_map.get(f"{role}_token")
-        text = named["content"] if isinstance(named, dict) else named
-        numbered = model.get(f"{role}_token_id")
-        numbered = numbered[0] if isinstance(numbered, list) and numbered else numbered
-        candidates = [tokenizer.token_to_id(text) if text else None, numbered, template.get(role)]
+        named = configs.text_of(role) or lacks.get(role)
+        if named:  # no other token stands in for it
+            candidates = [tokenizer.token_to_id(named)]
+        else:
+            candidates = [configs.id_of(role), template.get(role)]
         if role == "bos":  # what the model was trained to see first
             candidates.insert(0, template.get(role))
         for id in candidates:
-            if isinstance(id, int) and id >= 0 and (text := tokenizer.id_to_token(id)) is not None:
+            if id is not None and (text := tokenizer.id_to_token(id)) is not None:
                 special[role] = Token(text, id)
                 break
+        if named and role not in special:
+            lacks[role] = named
+    for text in configs.other_special():
+        if tokenizer.token_to_id(text) is None:
+            lacks.setdefault("other", text)
 
     # Configs often name an unknown token that the model never gives.
-    unknown = msgspec.json.decode(source, type=_Outline).model
+    unknown = msgspec.json.decode(definition.decode("utf-8-sig"), type=_Outline).model
     id = unknown.unk_id if unknown.unk_token is None else tokenizer.token_to_id(unknown.unk_token)
     if id is not None:
         special["unk"] = Token(str(tokenizer.id_to_token(id)), id)
 
-    ours = config.get("tokenbeam", {})
     return FrozenTokenizer(
         name,
         definition,
@@ -114,5 +138,7 @@ def freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> Fro
         adds_bos=ours.get("adds_bos", template.get("bos") is not None),
         pattern=ours.get("tiktoken_pattern"),
         commit=commit,
-        chat_template=config.get("chat_template"),
+        chat_template=configs.tokenizer.get("chat_template"),
+        sentencepiece=files[MODEL_FILE] if ours.get("sentencepiece") else None,
+        lacks=lacks,
     )

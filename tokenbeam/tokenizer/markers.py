@@ -38,13 +38,14 @@ class Markers(msgspec.Struct, frozen=True):
 
 
 def find_token(tokenizer: FrozenTokenizer, choice: str | int, option: str) -> Token:
-    """The token that an option names by its text or, failing that, by its id."""
+    """The token that an option names. Digits are an id, even where a token is spelled so."""
     tokens, text = vocabulary(tokenizer), str(choice)
-    if isinstance(choice, str) and (id := tokens.token_to_id(text)) is not None:
+    if text.isascii() and text.isdecimal():
+        number = int(text)
+        if number < tokenizer.vocab_size and (found := tokens.id_to_token(number)) is not None:
+            return Token(found, number)
+    elif isinstance(choice, str) and (id := tokens.token_to_id(text)) is not None:
         return Token(text, id)
-    is_id = text.isdecimal() and int(text) < tokenizer.vocab_size
-    if is_id and (found := tokens.id_to_token(int(text))) is not None:
-        return Token(found, int(text))
     raise UsageError(
         f"{option} {choice} is not a token of {tokenizer.name}. {_candidates(tokenizer)}"
     )
@@ -70,6 +71,9 @@ def choose_markers(
         bos = find_token(tokenizer, bos_token, "--bos-token")
     if mode == "auto":
         mode = "both" if tokenizer.adds_bos or bos_token is not None else "eos"
+    for role, token in (("bos", bos), ("eos", eos)):
+        if token is None and role in tokenizer.lacks and mode in (role, "both"):
+            raise UsageError(f"{tokenizer.lack(role)} Or choose another with --{role}-token.")
     markers = Markers(mode, bos or eos, eos)
     if markers.count < {"none": 0, "both": 2}.get(mode, 1):
         option = "--bos-token" if mode == "bos" else "--eos-token"

@@ -1,9 +1,12 @@
 """tiktoken's encodings as `tokenizer.json`, and back."""
 
+import base64
 import json
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+
+from tokenbeam.tokenizer.configs import Configs
 
 if TYPE_CHECKING:
     import tiktoken
@@ -37,7 +40,7 @@ def pre_tokenizer_for(pattern: str) -> dict[str, Any]:
     return {"type": "Sequence", "pretokenizers": [split, step | {"use_regex": False}]}
 
 
-def _last_merge(token: str, vocab: dict[str, int]) -> list[str] | None:
+def last_merge(token: str, vocab: dict[str, int]) -> list[str] | None:
     """The two pieces that BPE joins to form a token, if it can form it."""
     pieces = list(token)
     while len(pieces) > 2:
@@ -53,7 +56,7 @@ def _last_merge(token: str, vocab: dict[str, int]) -> list[str] | None:
 def to_files(encoding: "tiktoken.Encoding") -> dict[str, bytes]:
     by_rank = sorted(encoding._mergeable_ranks.items(), key=lambda item: item[1])
     vocab = {token.decode("latin-1").translate(_SPELLING): rank for token, rank in by_rank}
-    merges = [pair for token in vocab if (pair := _last_merge(token, vocab))]
+    merges = [pair for token in vocab if (pair := last_merge(token, vocab))]
     special = {id: text for text, id in reversed(encoding._special_tokens.items())}
     # fastokens wants every id to have a token. No text can spell one with a space in it.
     taken = {*vocab.values(), *special}
@@ -86,6 +89,30 @@ def to_files(encoding: "tiktoken.Encoding") -> dict[str, bytes]:
         "tokenizer.json": msgspec.json.encode(definition),
         "tokenizer_config.json": json.dumps(config).encode(),
     }
+
+
+def file_to_files(data: bytes, configs: Configs) -> dict[str, bytes]:
+    """A file of ranks, whose pattern and special tokens only the configs can give."""
+    import tiktoken
+
+    if not (pattern := configs.ours.get("tiktoken_pattern")):
+        raise ValueError(
+            "it holds tiktoken's ranks, which do not say how text is split. Give the model's "
+            "tokenizer.json, or put the pattern in a tokenizer_config.json beside the file: "
+            '{"tokenbeam": {"tiktoken_pattern": "..."}}. Its special tokens go in '
+            'added_tokens.json: {"<|endoftext|>": 50256}.'
+        )
+    lines = map(bytes.split, data.strip().splitlines())
+    ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+    special = {token["content"]: token["id"] for token in configs.added_tokens()}
+    if not set(ranks.values()).isdisjoint(special.values()):
+        raise ValueError("its config files give a special token an id that the ranks use.")
+    files = to_files(
+        tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens=special)
+    )
+    config = json.loads(files["tokenizer_config.json"]) | configs.tokenizer
+    config |= {f"{role}_token": text for role in ("bos", "eos") if (text := configs.text_of(role))}
+    return files | {"tokenizer_config.json": json.dumps(config).encode()}
 
 
 class _Model(msgspec.Struct):

@@ -1,4 +1,4 @@
-"""The tokenizers that define the right ids: `tokenizers` on the model's file, or tiktoken."""
+"""The libraries that define the right ids: `tokenizers`, `sentencepiece` and tiktoken."""
 
 import functools
 import uuid
@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from tokenizers import Tokenizer
 
+from tokenbeam.errors import UsageError
 from tokenbeam.ragged import Ragged
 from tokenbeam.tokenizer import ranks
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -37,10 +38,16 @@ def special_texts(frozen: FrozenTokenizer) -> list[str]:
     return sorted(_special(frozen, _outline(frozen).added_tokens))
 
 
+def _unspellable() -> str:
+    return f"\U0010ffff{uuid.uuid4().hex}"
+
+
 class Definition:
     """A `tokenizer.json` cut down to what makes ids: no template, truncation or padding."""
 
     def __init__(self, frozen: FrozenTokenizer) -> None:
+        if frozen.keeps_special and "other" in frozen.lacks:
+            raise UsageError(frozen.lack("other"))
         outline = _outline(frozen)
         self.added_tokens = outline.added_tokens
         self.normalizer, self.pre_tokenizer = outline.normalizer, outline.pre_tokenizer
@@ -67,7 +74,27 @@ class Definition:
 
     def hide(self, pieces: set[str]) -> None:
         """Renames vocabulary entries to strings that no text holds. Every id stays as it is."""
-        names = {piece: f"\U0010ffff{uuid.uuid4().hex}" for piece in pieces}
+        self._rename({piece: _unspellable() for piece in pieces})
+
+    def match_after_prefix(self, symbols: set[str]) -> None:
+        """Has these added tokens matched in the normalized text, as SentencePiece does.
+
+        The text after one then gets no leading space of its own. Such a token is itself normalized
+        before it is looked for, so each gets a mark, with which its own leading space is removed.
+        """
+        mark = _unspellable()
+        for token in self.added_tokens:
+            token["normalized"] = token["content"] in symbols
+        self._rename({symbol: mark + symbol for symbol in symbols})
+        removals = [
+            {"type": "Replace", "pattern": {"String": text}, "content": ""}
+            for text in (f"▁{mark}", mark)
+        ]
+        steps = self.normalizer["normalizers"] if self.normalizer else []
+        self.normalizer = {"type": "Sequence", "normalizers": [*steps, *removals]}
+
+    def _rename(self, names: dict[str, str]) -> None:
+        pieces = set(names)
         model = self.model = msgspec.json.decode(msgspec.json.encode(self.model))
         if self.kind == "Unigram":
             model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
@@ -97,10 +124,15 @@ class Reference:
 
     def __init__(self, frozen: FrozenTokenizer) -> None:
         self.definition = Definition(frozen)
-        self.name = "tiktoken" if frozen.pattern else "tokenizers"
+        self.name = "tokenizers"
+        self._encode_one: Callable[[str], list[int]]  # of the other two libraries
+        if frozen.sentencepiece:
+            self._use_sentencepiece(frozen.sentencepiece)
+            return
         if frozen.pattern:
+            self.name = "tiktoken"
             encoding = ranks.to_encoding(frozen.definition, frozen.pattern)
-            self._encode_one: Callable[[str], list[int]] = encoding.encode_ordinary
+            self._encode_one = encoding.encode_ordinary
             if frozen.keeps_special:
                 self._encode_one = functools.partial(encoding.encode, allowed_special="all")
             return
@@ -113,6 +145,17 @@ class Reference:
         if matched := {piece for piece in special if self._matches(piece)}:
             self.definition.hide(matched)
             self._tokenizer = _load(self.definition)
+
+    def _use_sentencepiece(self, model: bytes) -> None:
+        from tokenbeam.tokenizer.pieces import SentencePiece
+
+        definition = self.definition
+        library = SentencePiece(model, definition.special, definition.ordinary_tokens)
+        self.name, self._encode_one = "sentencepiece", library.encode
+        if not library.fits_definition:
+            definition.kind = "SentencePiece"  # a kind that no other engine takes
+        elif library.symbols:
+            definition.match_after_prefix(library.symbols)
 
     def _matches(self, piece: str) -> bool:
         """Whether the model itself makes a special token out of its spelling."""
@@ -133,7 +176,7 @@ class Reference:
         return self._tokenizer.model
 
     def encode(self, texts: list[str]) -> Ragged:
-        if self.name == "tiktoken":
+        if self.name != "tokenizers":
             return Ragged.of([self._encode_one(text) for text in texts])
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return Ragged.of([encoding.ids for encoding in encodings])
@@ -143,3 +186,15 @@ class Reference:
 def vocabulary(frozen: FrozenTokenizer) -> Tokenizer:
     """The tokenizer as its authors saved it, for decoding and for looking tokens up."""
     return Tokenizer.from_str(frozen.definition.decode("utf-8-sig"))
+
+
+def covering(first: FrozenTokenizer, second: FrozenTokenizer) -> FrozenTokenizer | None:
+    """The one of two tokenizers that gives every id of the other the same token, if either does.
+
+    Of two with the same table, it is the first, unless only the second has a SentencePiece model.
+    """
+    if first.sha256 == second.sha256:
+        return first
+    narrow, wide = sorted((second, first), key=lambda t: (t.vocab_size, bool(t.sentencepiece)))
+    is_covered = vocabulary(narrow).get_vocab().items() <= vocabulary(wide).get_vocab().items()
+    return wide if is_covered else None
