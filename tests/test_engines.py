@@ -108,7 +108,6 @@ def differences(seed):
     chance = random.Random(seed)
     frozen = load_tokenizer(make_tokenizer(chance))
     fast, reference = Engine(frozen, False), Engine(frozen, True)
-    fast._credit = float("-inf")  # its own checks would hide a difference behind an error
     pieces = [*AWKWARD, *[*ADDED, "<eos>", " ", " a"] * 3]
     texts = ["".join(chance.choices(pieces, k=chance.randint(1, 8))) for _ in range(600)]
     for text in [*texts, PROSE[8000:12_000], *CJK]:

@@ -36,7 +36,19 @@ AWKWARD = [
     *"  \n\n\t\r\x0b\x0c\x00\x1f\x85\xa0\xad\u2003\u2028\u200b\u200d\u3000\ufeff\ufffd▁",
     *"\u0301\u0338\u0600\u0d4e\U000110bd\uff9e\u0e33\u1100\u1161\u11a8🇩🇪👍🏽",
     *"aZ9'.=<-#İßΣς½²٣ﬁ中。ſK",
-    *["'s", "'LL", "   ", "\r\n", "the", " the", "123456", "##ing", "x" * 120],
+    *[
+        "'s",
+        "'LL",
+        "   ",
+        "\r\n",
+        "the",
+        " the",
+        "123456",
+        "##ing",
+        "\u180e",
+        "\U00011de0",
+        "x" * 120,
+    ],
 ]
 
 
@@ -161,6 +173,8 @@ def lying_engine(monkeypatch):
         ids = honest(self, texts)
         return Ragged(ids.values | 1, ids.bounds)
 
+    monkeypatch.setattr(engines, "_passes_probes", lambda engine, reference: True)
+    monkeypatch.setattr("tokenbeam.tokenizer.sample.ONE_IN", 1)
     monkeypatch.setattr(engines.Fastokens, "encode", encode)
     engines._load.cache_clear()
     yield

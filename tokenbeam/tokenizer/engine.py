@@ -1,41 +1,62 @@
-"""Runs the fastest exact engine for a tokenizer, and keeps checking it against the reference."""
+"""Gives each document the reference's ids, by the fastest engine that is known to make them.
 
-import contextlib
+An engine is admitted for a tokenizer by its own rules and by fixed probes. A document goes to the
+reference instead if it holds a character that the two dispute, or if the engine fails on it. As a
+last guard, a sample of the rest is compared with the reference. Nothing here depends on chance.
+"""
+
 import functools
-import random
 import threading
 
 import numpy as np
 
 from tokenbeam.errors import EngineMismatch
 from tokenbeam.ragged import Ragged
+from tokenbeam.tokenizer.base import FastEngine, OverLimit
 from tokenbeam.tokenizer.fast import Fastokens
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.tokenizer.probes import probes_for
 from tokenbeam.tokenizer.reference import Reference
-from tokenbeam.tokenizer.suits import suits_fastokens
+from tokenbeam.tokenizer.sample import sample
+from tokenbeam.tokenizer.screen import Screen
 from tokenbeam.tokenizer.words import WordCache
 
-# The reference is some hundred times slower, so this share of the text costs about 1% of the time.
-_CHECKED_SHARE = 1 / 10_000
-_LONGEST_CHECKED = 16_000
+FAST_ENGINES: list[type[FastEngine]] = [Fastokens, WordCache]  # the fastest first
 _LOCK = threading.Lock()
 
 
-def _fastest(reference: Reference) -> Fastokens | WordCache | Reference:
-    if suits_fastokens(reference.definition):
-        with contextlib.suppress(ValueError):
-            return Fastokens(reference.definition)
-    return (reference.name == "tokenizers" and WordCache.for_definition(reference)) or reference
-
-
-def _attempt(engine: Fastokens | WordCache | Reference, texts: list[str]) -> Ragged | str:
+def _attempt(engine: FastEngine | Reference, texts: list[str]) -> Ragged | BaseException:
     """The ids, or what went wrong."""
     try:
         return engine.encode(texts)
     except BaseException as error:  # a panic in Rust is no Exception
         if isinstance(error, KeyboardInterrupt | SystemExit | MemoryError):
             raise
-        return str(error)
+        return error.with_traceback(None)  # whose frames would keep a large text's arrays alive
+
+
+def _passes_probes(engine: FastEngine, reference: Reference) -> bool:
+    """It may fail on a few, as on a byte with no token, since such texts go to the reference."""
+    without_disputed = dict.fromkeys(map(ord, engine.disputed))
+    probes, passed = probes_for(reference.definition), 0
+    for probe in probes:
+        texts = [probe.translate(without_disputed)]
+        got, expected = _attempt(engine, texts), _attempt(reference, texts)
+        if not isinstance(got, Ragged):
+            continue
+        if not isinstance(expected, Ragged) or not np.array_equal(got.values, expected.values):
+            return False
+        passed += 1
+    return passed > len(probes) / 2
+
+
+def admit(reference: Reference) -> FastEngine | None:
+    """The first fast engine whose rules allow the tokenizer, and that passes the probes."""
+    for kind in FAST_ENGINES:
+        engine = kind.for_reference(reference)
+        if engine and _passes_probes(engine, reference):
+            return engine
+    return None
 
 
 class Engine:
@@ -43,40 +64,64 @@ class Engine:
 
     def __init__(self, frozen: FrozenTokenizer, reference_only: bool) -> None:
         self._reference = Reference(frozen)
-        self._fast = self._reference if reference_only else _fastest(self._reference)
-        self.name, self.sha256 = self._fast.name, frozen.sha256
-        self._credit = 2.0 * _LONGEST_CHECKED
+        self._fast = None if reference_only else admit(self._reference)
+        self._screen = Screen(self._fast.disputed if self._fast else "")
+        self.name, self.sha256 = (self._fast or self._reference).name, frozen.sha256
+        # Every copy of a sampled document is sampled too, and a corpus can hold very many.
+        self._expected = functools.lru_cache(64)(lambda text: _attempt(self._reference, [text]))
 
     def encode(self, texts: list[str]) -> tuple[Ragged, dict[int, str]]:
-        """Each text's ids, and why there are none for those that no engine could tokenize."""
-        ids = _attempt(self._fast, texts)
+        """Each text's ids, and why there are none for those that could not be tokenized."""
+        ids = self._encode_together(texts)
         if isinstance(ids, Ragged):
-            if self._fast is not self._reference and texts:
-                self._check(texts, ids)
             return ids, {}
-        each = [_attempt(self._reference, [text]) for text in texts]
-        failures = {i: ids for i, ids in enumerate(each) if isinstance(ids, str)}
+        each = [self._encode_alone(text) for text in texts]
+        failures = {i: str(ids) for i, ids in enumerate(each) if not isinstance(ids, Ragged)}
         nothing = Ragged.of([[]])
-        return Ragged.concat([nothing if isinstance(ids, str) else ids for ids in each]), failures
+        return Ragged.concat(
+            [ids if isinstance(ids, Ragged) else nothing for ids in each]
+        ), failures
 
-    def _check(self, texts: list[str], ids: Ragged) -> None:
-        self._credit += 4 * len(ids.values) * _CHECKED_SHARE  # a token is some four characters
-        if self._credit <= 0:
-            return
-        for i in random.sample(range(len(texts)), min(len(texts), 256)):
-            text, got = texts[i], ids[i]
-            if len(text) > _LONGEST_CHECKED:
-                start = random.randrange(len(text) - _LONGEST_CHECKED)
-                text = text[start : start + _LONGEST_CHECKED]
-                got = self._fast.encode([text]).values
-            if not np.array_equal(got, self._reference.encode([text]).values):
+    def _encode_together(self, texts: list[str]) -> Ragged | BaseException:
+        disputed = self._screen.find(texts)
+        if not self._fast or len(disputed) == len(texts):
+            return _attempt(self._reference, texts)
+        if not disputed:
+            return self._encode_fast(self._fast, texts)
+        others = np.delete(np.arange(len(texts)), disputed).tolist()
+        fast = self._encode_fast(self._fast, [texts[i] for i in others])
+        if not isinstance(fast, Ragged):
+            return fast
+        slow = _attempt(self._reference, [texts[i] for i in disputed])
+        if not isinstance(slow, Ragged):
+            return slow
+        return Ragged.concat([fast, slow]).take(np.argsort(others + disputed))
+
+    def _encode_alone(self, text: str) -> Ragged | BaseException:
+        """The engine has its turn again, so a text's ids do not depend on a bad neighbour."""
+        if self._fast and not self._screen.find([text]):
+            ids = self._encode_fast(self._fast, [text])
+            if isinstance(ids, Ragged | OverLimit):
+                return ids
+        return _attempt(self._reference, [text])
+
+    def _encode_fast(self, fast: FastEngine, texts: list[str]) -> Ragged | BaseException:
+        """Raises `EngineMismatch` if a sampled text's ids are not the reference's."""
+        ids = _attempt(fast, texts)
+        if not isinstance(ids, Ragged):
+            return ids
+        for i, text in sample(texts, ids):
+            is_whole = len(text) == len(texts[i])
+            got = ids.take(np.array([i])) if is_whole else _attempt(fast, [text])
+            expected = self._expected(text)
+            if not isinstance(got, Ragged) or not isinstance(expected, Ragged):
+                continue
+            if not np.array_equal(got.values, expected.values):
                 raise EngineMismatch(
                     f"{self.name} disagrees with {self._reference.name} on a document that begins "
                     f"{texts[i][:60]!r}, so this needs engine='reference'."
                 )
-            self._credit -= len(text) + 50
-            if self._credit <= 0:
-                return
+        return ids
 
 
 _load = functools.lru_cache(4)(Engine)

@@ -1,5 +1,7 @@
 """The fastokens engine, and the rewrites that let it take more tokenizers, or take them faster."""
 
+from __future__ import annotations
+
 import copy
 
 import fastokens
@@ -7,7 +9,8 @@ import numpy as np
 
 from tokenbeam.ragged import Ragged
 from tokenbeam.tokenizer.ranks import pre_tokenizer_for
-from tokenbeam.tokenizer.reference import Definition
+from tokenbeam.tokenizer.reference import Definition, Reference
+from tokenbeam.tokenizer.suits import disputed_characters, suits_fastokens
 
 # GPT-2's pattern where each digit is a text of its own. One pattern is thrice as fast as two steps.
 _SINGLE_DIGITS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+"
@@ -37,11 +40,10 @@ def _is_plain_metaspace(definition: Definition) -> bool:
 
 
 class Fastokens:
-    """Raises `ValueError` for a tokenizer that fastokens cannot load."""
-
     name = "fastokens"
 
     def __init__(self, definition: Definition) -> None:
+        self.disputed = disputed_characters(definition)
         definition = copy.copy(definition)
         ordinary = definition.ordinary_tokens
         self._unmarked: tuple[str, ...] = ()  # if any: texts that start otherwise get a space first
@@ -55,6 +57,15 @@ class Fastokens:
             # With a normalizer, it matches added tokens in two rounds as the reference does.
             definition.normalizer = {"type": "Sequence", "normalizers": []}
         self._tokenizer = fastokens.Tokenizer.from_json_str(definition.text())
+
+    @classmethod
+    def for_reference(cls, reference: Reference) -> Fastokens | None:
+        if not suits_fastokens(reference.definition):
+            return None
+        try:
+            return cls(reference.definition)
+        except ValueError:  # it has a step or a setting that fastokens lacks
+            return None
 
     def encode(self, texts: list[str]) -> Ragged:
         if self._unmarked:

@@ -1,7 +1,7 @@
 """A fast, exact engine for tokenizers that never join text across a space.
 
 Text is cut into words, the reference's steps tokenize each distinct word once, and a bounded cache
-keeps the answers. `for_definition` admits a tokenizer only if every one of its steps is known to
+keeps the answers. `for_reference` admits a tokenizer only if every one of its steps is known to
 treat the two sides of a cut separately.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import string
 from array import array
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -16,10 +17,15 @@ import numpy as np
 import pyarrow as pa
 
 from tokenbeam.ragged import Array, Ragged, from_arrow
+from tokenbeam.tokenizer.base import OverLimit
 from tokenbeam.tokenizer.reference import Reference
 
 _CACHED_WORDS = 1_000_000
 _LONGEST_CACHED = 64
+# The reference's steps must see a word whole. They take some 200 bytes for each character that it
+# has once normalized, and twice that for each piece that they split it into.
+_LONGEST_WORD = 4_000_000
+_SLICE = 50_000
 _ID = attrgetter("id")
 _IDEOGRAPHS = bytes(range(0xE5, 0xEA))  # the first bytes of U+5000 to U+9FFF
 # These act on one character or one grapheme at a time, and a space starts a grapheme.
@@ -68,13 +74,27 @@ class _Words(dict[bytes, bytes]):
     def _piece(self, word: str) -> str:
         return self._mark + (word.lower() if self._lowers else word)
 
+    def _check_size(self, word: str) -> None:
+        """Measures a long word slice by slice, which takes little memory."""
+        size = 0
+        for start in range(0, len(word), _SLICE):
+            pieces = self._pieces(word[start : start + _SLICE])
+            size += sum(map(len, pieces)) + 2 * len(pieces)
+            if size > _LONGEST_WORD:
+                raise OverLimit(
+                    f"it has {len(word):,} characters with no space, too many for a worker's "
+                    "memory; engine='reference' has no such limit"
+                )
+
     def __missing__(self, word: bytes) -> bytes:
         if (ids := self._older.get(word)) is None:
+            if len(word) > _SLICE:
+                self._check_size(word.decode())
             bare = word.removeprefix(b" ")
             if bare and not bare.translate(None, self._plain):
                 tokens = self._model(self._piece(bare.decode()))
             else:
-                tokens = [t for piece in self._pieces(word.decode()) for t in self._model(piece)]
+                tokens = chain.from_iterable(map(self._model, self._pieces(word.decode())))
             ids = array("I", map(_ID, tokens)).tobytes()
         if len(word) <= _LONGEST_CACHED:
             if len(self) >= _CACHED_WORDS:
@@ -86,6 +106,7 @@ class _Words(dict[bytes, bytes]):
 
 class WordCache:
     name = "word cache over tokenizers"
+    disputed = ""  # the reference's own steps see every character
 
     def __init__(self, reference: Reference, spaces: bytes, punctuation: str, glued: str) -> None:
         """Cuts before `spaces` and around `punctuation`, but never after a `glued` character."""
@@ -95,7 +116,9 @@ class WordCache:
         self._words = _Words(reference)
 
     @classmethod
-    def for_definition(cls, reference: Reference) -> WordCache | None:
+    def for_reference(cls, reference: Reference) -> WordCache | None:
+        if reference.name != "tokenizers":
+            return None
         definition = reference.definition
         normalizers = _steps(definition.normalizer, "normalizers")
         first, *rest = _steps(definition.pre_tokenizer, "pretokenizers") or [{"type": None}]
