@@ -5,10 +5,12 @@ import json
 import resource
 import time
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support import TEXTS, documents, jsonl, manifest_of, reference, spawn, write, write_jsonl
-from tokenbeam.corpus.corpus import Corpus
+from tokenbeam.corpus.corpus import Corpus, find_corpus
 
 BAD = {
     "invalid_json": b'{"text": "cut',
@@ -111,3 +113,14 @@ def test_a_long_book_is_within_the_limits(tmp_path):
     book = "".join(TEXTS) * 40
     result = spawn("count", write_jsonl(tmp_path / "a.jsonl", [book]), "--json", preexec_fn=capped)
     assert result.json["bytes"] == len(book.encode()) > 7_000_000
+
+
+@pytest.mark.parametrize("tiny_rows", [0, 5000])
+def test_parquet_rows_far_larger_than_they_are_stored(tmp_path, tiny_rows):
+    indices = pa.array([0] * tiny_rows + [1] * 1024, pa.int32())
+    column = pa.DictionaryArray.from_arrays(indices, ["tiny", "word " * 100_000])
+    pq.write_table(pa.table({"text": column}), path := tmp_path / "a.parquet", store_schema=False)
+    before, most, count = pa.total_allocated_bytes(), 0, 0
+    for batch in find_corpus([str(path)], workers=1).read(0):
+        most, count = max(most, pa.total_allocated_bytes() - before), count + len(batch.texts)
+    assert count == len(column) and most < 200_000_000

@@ -69,6 +69,7 @@ FILES = {
     "array.json": lambda texts: (
         BOM + json.dumps([{"n": 1e9, "text": t} for t in texts], indent=1).encode()
     ),
+    "pretty.json": lambda texts: "".join(json.dumps({"text": t}, indent=2) for t in texts),
     "array.json.gz": lambda texts: gzip.compress(
         json.dumps([{"text": t} for t in texts], ensure_ascii=False).encode()
     ),
@@ -214,7 +215,7 @@ GOOD = b'{"text": "fine"}\n'
         ("a.jsonl", GOOD + b'"text"', "line 2: the record is a str"),
         ("a.jsonl", GOOD + b'{"text": "cut', "line 2: the line is not valid JSON"),
         ("a.jsonl", GOOD.replace(b"\n", b"\r") * 2, "not in CR alone"),
-        ("a.json", b'{\n  "text": "fine"\n}', "each record must be on one line"),
+        ("a.json", GOOD + b'{\n  "text": "fine"\n}', "on one line and on several cannot share"),
         ("a.jsonl", b'{"body": "a", "url": "b"}', "only: 'body', 'url'. Give --text-field"),
         ("a.csv", b"body,url\na,b", "only: 'body', 'url'. Give --text-field"),
         ("a.csv", b"text,text\na,b", "2 columns are named 'text'"),

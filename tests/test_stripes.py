@@ -41,7 +41,7 @@ def test_units_cover_a_file_once_whatever_the_options(tmp_path, monkeypatch, nam
     assert {end for _, end, _ in expected} - {None} == {stops[-1]}
 
     # In a CSV file or a JSON array, a record past the limit stops the job.
-    can_skip = not any(word in name for word in ("sv", "array"))
+    can_skip = not any(word in name for word in ("sv", "array", "pretty"))
     for block in (100, 1777):
         monkeypatch.setattr("tokenbeam.corpus.scan.BLOCK", block)
         monkeypatch.setattr("tokenbeam.corpus.columnar.BLOCK", block)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokenbeam.batches import BadRecord, Documents, Trail
+from tokenbeam.corpus.ids import LONG_ID, long_ids
 from tokenbeam.corpus.scan import BLOCK, Bad, Records, too_large
 from tokenbeam.hashing import scramble
 from tokenbeam.options import Reading
@@ -50,6 +51,10 @@ class Batcher:
         """`reject` gets a bad record's row and place, and raises or describes it."""
         texts = records.columns[0]
         limit = self._reading.max_document_bytes
+        if self._reading.id_field is not None:
+            for i in long_ids(records.columns[1]):
+                if isinstance(texts[i], str) and texts[i]:
+                    texts[i] = LONG_ID
         if (
             records.is_unicode
             and set(map(type, texts)) == {str}

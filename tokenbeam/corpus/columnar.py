@@ -17,6 +17,7 @@ from tokenbeam.ragged import Array, from_arrow
 from tokenbeam.storage import File, Stream
 
 Slices = Iterator[tuple[int, list[pa.Array]]]  # the count of rows before, and a column a field
+_MOST_ROWS = 128  # that are decoded in one step
 _ROW_COST = 4  # bytes that even an empty row takes
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -39,7 +40,10 @@ def _path(schema: pa.Schema, field: str, scan: Scan) -> list[str] | None:
     for steps in (field.split("."), [field]):
         kind = pa.struct(list(schema))
         for step in steps:
-            kind = kind.field(step).type if kind and step in getattr(kind, "names", ()) else None
+            count = getattr(kind, "names", []).count(step)
+            if count > 1:
+                raise TokenbeamError(f"{scan.file.uri}: {count} columns are named {step!r}.")
+            kind = kind.field(step).type if count else None
         if kind is not None:
             return steps
     if field == scan.fields[0]:
@@ -75,6 +79,30 @@ def row_group_starts(scan: Scan) -> list[int]:
     return sorted(_extent(group.column(0))[0] for group in groups if group.num_rows)
 
 
+def _row_group(parquet: pq.ParquetFile, number: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+    """Batches of about a block each.
+
+    The footer does not tell how large rows are: a few may be huge, or all be one entry of a
+    dictionary. So each step goes by the size of the last, and is short in case that changes.
+    """
+    held, size = [], 0
+    for batch in parquet.iter_batches(1, [number], names, use_threads=False):
+        batch_size = batch.get_total_buffer_size()
+        rows_size, most_rows = batch_size, _MOST_ROWS
+        if batch_size > BLOCK and any(map(pa.types.is_dictionary, batch.schema.types)):
+            # Each batch has a copy of the whole dictionary, so short steps would be slow.
+            rows_size = sum(getattr(column, "indices", column).nbytes for column in batch)
+            most_rows = 16 * _MOST_ROWS
+        parquet.reader.set_batch_size(min(len(batch) * BLOCK // (rows_size + 1) + 1, most_rows))
+        held.append(batch)
+        size += batch_size
+        if size >= BLOCK // 2:
+            yield pa.concat_batches(held) if len(held) > 1 else batch
+            held, size = [], 0
+    if held:
+        yield pa.concat_batches(held)
+
+
 def _parquet_batches(scan: Scan) -> Slices:
     """Reads the row groups that start within the scan's range."""
     with _opened(scan) as stream:
@@ -87,7 +115,7 @@ def _parquet_batches(scan: Scan) -> Slices:
             page_checksum_verification=True,
         )
         paths = [_path(parquet.schema_arrow, field, scan) for field in scan.fields]
-        names = [".".join(path) for path in paths if path]
+        names = list(dict.fromkeys(".".join(path) for path in paths if path))
         prefixes = tuple(f"{name}." for name in names)
         leaves = [i for i, leaf in enumerate(footer.schema) if f"{leaf.path}.".startswith(prefixes)]
         groups, before = [], 0
@@ -100,11 +128,8 @@ def _parquet_batches(scan: Scan) -> Slices:
         scan.end = before
         scan.expect(stream, (_extent(chunk) for *_, chunks in groups for chunk in chunks))
         for number, first, rows, chunks in groups:
-            size = sum(chunk.total_uncompressed_size for chunk in chunks)
-            # The cap is for dictionaries, whose rows can be far larger than they are stored.
-            batch_rows = max(1, min(2048, rows * BLOCK // (size + 1)))
             done = 0
-            for batch in parquet.iter_batches(batch_rows, [number], names, use_threads=False):
+            for batch in _row_group(parquet, number, names):
                 scan.position = (
                     _extent(chunks[0])[0] + chunks[0].total_compressed_size * done // rows
                 )
@@ -135,18 +160,22 @@ def _arrow_batches(scan: Scan) -> Slices:
         scan.end = before
 
 
+def _filled(numbers: pa.Array, filler: int) -> Array:
+    if numbers.null_count:  # only then, since fill_null imports pandas
+        numbers = numbers.cast(pa.int64()).fill_null(filler)
+    return from_arrow(numbers).astype(np.int64)
+
+
 def _row_sizes(column: pa.Array) -> Array:
     """About the bytes of each value, whatever the batch that it is in."""
     if pa.types.is_dictionary(column.type):
         sizes = np.append(_row_sizes(column.dictionary), 0)  # the last is for nulls
-        return sizes[from_arrow(column.indices.cast(pa.int64()).fill_null(len(sizes) - 1))]
+        return sizes[_filled(column.indices, -1)]
     if _is_text(column.type):
-        lengths = pc.binary_length(_as_bytes(column))
-    elif hasattr(column, "value_lengths"):
-        lengths = pc.multiply(column.value_lengths().cast(pa.int64()), 4)
-    else:
-        return np.zeros(len(column), np.int64)
-    return from_arrow(lengths.fill_null(0))
+        return _filled(pc.binary_length(_as_bytes(column)), 0)
+    if hasattr(column, "value_lengths"):
+        return 4 * _filled(column.value_lengths(), 0)
+    return np.zeros(len(column), np.int64)
 
 
 def _cut(scan: Scan, batches: Slices) -> Slices:

@@ -1,14 +1,18 @@
 """Reads CSV and TSV, as programs and spreadsheets save them."""
 
 import csv
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
+from tokenbeam.corpus.header import SEPARATORS, Dialect, columns_named, header_above, width_of
 from tokenbeam.corpus.lines import LongLine, line_blocks
+from tokenbeam.corpus.quoting import Quotes
 from tokenbeam.corpus.scan import NOT_UTF8, Bad, Record, Records, Scan, missing, too_large
 from tokenbeam.errors import TokenbeamError
 
 _TITLE_LINES = 20
+_MOST_HELD = 4 << 20  # bytes of rows that wait for a sign of how the file is quoted
+_IF_UNQUOTED = "If the file was written without quoting, a row a line, pass --quoting none"
 _CR = ord("\r")  # far quicker to look for than b"\r"
 
 
@@ -24,13 +28,16 @@ class _Lines:
         """Begins a record."""
         self.offset += self.size
         self.row, self.size, self.is_utf8 = self._scan.lines + 1, 0, True
+        self.lines: list[str] = []
 
-    def broken(self, detail: str) -> TokenbeamError:
-        return TokenbeamError(f"{self._scan.file.uri}, line {self.row:,}: {detail}.")
+    def broken(self, detail: str, row: int | None = None) -> TokenbeamError:
+        return TokenbeamError(f"{self._scan.file.uri}, line {row or self.row:,}: {detail}.")
 
     def __iter__(self) -> Iterator[str]:
         scan, limit = self._scan, self._scan.reading.max_document_bytes
         endless = too_large(limit).detail + ". Close its quotes, or raise --max-document-bytes"
+        if scan.reading.quoting is None:
+            endless += f". {_IF_UNQUOTED}"
         for block in line_blocks(scan.chunks(), limit):
             if isinstance(block, LongLine):
                 raise self.broken(endless)
@@ -41,71 +48,93 @@ class _Lines:
                     if self.size > limit:
                         raise self.broken(endless)
                     try:
-                        yield line.decode("utf-8-sig" if scan.lines == 1 else "utf-8")
+                        text = line.decode("utf-8-sig" if scan.lines == 1 else "utf-8")
                     except UnicodeDecodeError:
                         self.is_utf8 = False
-                        yield line.decode(errors="replace")
-
-
-def _column(header: list[str], field: str) -> list[int]:
-    """The columns of this name: exactly or, failing that, apart from letter case and padding."""
-    exact = [i for i, name in enumerate(header) if name == field]
-    return exact or [i for i, name in enumerate(header) if name.strip().lower() == field.lower()]
+                        text = line.decode(errors="replace")
+                    self.lines.append(text)
+                    yield text
 
 
 def _header(
-    source: _Lines, lines: Iterator[str], field: str, usual: str
-) -> tuple[dict[str, Any], list[str]]:
-    """The dialect and the names. They are on the first line that has the text's column."""
+    source: _Lines, lines: Iterator[str], scan: Scan, usual: str
+) -> tuple[Dialect, list[str]] | None:
+    """The first line below any titles, which must have the text's column. None for no lines."""
+    field, has_quoting = scan.fields[0], scan.reading.quoting != "none"
     seen: list[str] = []
-    for line, _ in zip(lines, range(_TITLE_LINES)):
-        for separator in dict.fromkeys(usual + ",;\t|"):
-            spaced = 0 < line.count(separator) == line.count(f"{separator} ")
-            dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
-            names = next(csv.reader([line.rstrip("\r\n")], **dialect), [])
-            if len(columns := _column(names, field)) > 1:
-                raise source.broken(f"{len(columns)} columns are named {field!r}")
-            if columns:
+    for line in islice(lines, _TITLE_LINES):
+        for separator in dict.fromkeys(usual + SEPARATORS):
+            dialect = Dialect.of(line, separator, has_quoting)
+            names = dialect.cells(line)
+            if columns_named(names, field):
+                if earlier := header_above(source.lines[:-1], line, dialect):
+                    raise source.broken(
+                        f"{missing(field, earlier).detail}. Give --text-field. Or, if line "
+                        f"{scan.lines} is the header, delete the lines above it"
+                    )
                 return dialect, names
             if len(names) > len(seen) and not any(len(name) > 60 for name in names):
                 seen = names
     if not source.size:
-        return {}, []
+        return None
     raise source.broken(f"{missing(field, seen).detail}. Give --text-field")
+
+
+def _column(source: _Lines, header: list[str], field: str) -> int | None:
+    columns = columns_named(header, field)
+    if len(columns) > 1:
+        raise source.broken(f"{len(columns)} columns are named {field!r}")
+    return columns[0] if columns else None
 
 
 def _rows(scan: Scan, usual: str) -> Iterator[Record]:
     csv.field_size_limit(1 << 30)
     source = _Lines(scan)
     lines = iter(source)
-    dialect, header = _header(source, lines, scan.fields[0], usual)
-    columns = [next(iter(_column(header, field)), None) for field in scan.fields]
-    width = max((i + 1 for i, name in enumerate(header) if name), default=0)
+    if not (found := _header(source, lines, scan, usual)):
+        return
+    dialect, header = found
+    columns, width = [_column(source, header, field) for field in scan.fields], width_of(header)
+    quotes = Quotes(dialect, header, columns[0] or 0)
+    quotes.is_settled = scan.reading.quoting is not None or '"' in source.lines[-1]
+
+    def values_of(cells: list[str]) -> Sequence[object] | None:
+        if not source.is_utf8:
+            return scan.only(NOT_UTF8)
+        if not any(cells):  # one cell is a quoted empty text, and more are an empty row
+            return scan.only("") if len(cells) == 1 else None
+        if len(cells) == 1 < width and cells[0].isspace():
+            return None
+        if len(cells) < width or any(cells[len(header) :]):
+            detail = f"the row has {len(cells)} cells and the header {width}; check its quotes"
+            return scan.only(Bad("wrong_columns", detail))
+        if cells == header and width > 1:  # files that were joined repeat the header
+            return None
+        return [None if i is None else cells[i] for i in columns]
+
+    held: list[Record] = []
     source.start()
     try:
-        for cells in csv.reader(lines, strict=True, **dialect):
-            if not source.is_utf8:
-                yield Record(source.row, source.offset, source.size, scan.only(NOT_UTF8))
-            elif not any(cells):
-                if len(cells) == 1:  # a quoted empty text, not an empty row
-                    yield Record(source.row, source.offset, source.size, scan.only(""))
-            elif len(cells) == 1 < width and cells[0].isspace():
-                pass
-            elif len(cells) < width or any(cells[len(header) :]):
-                detail = f"the row has {len(cells)} cells and the header {width}; check its quotes"
-                yield Record(
-                    source.row, source.offset, source.size, scan.only(Bad("wrong_columns", detail))
-                )
-            elif cells != header or width == 1:  # files that were joined repeat the header
-                yield Record(
-                    source.row,
-                    source.offset,
-                    source.size,
-                    [None if i is None else cells[i] for i in columns],
-                )
+        for cells in dialect.reader(lines, strict=True):
+            if not quotes.is_settled:
+                quotes.see(source.row, source.lines, cells)
+            if values := values_of(cells):
+                held.append(Record(source.row, source.offset, source.size, values))
+            if not quotes.doubt:
+                yield from held
+                held.clear()
+            elif held and source.offset - held[0].offset > _MOST_HELD:
+                break
             source.start()
     except csv.Error as error:
-        raise source.broken(f"a cell's quotes do not close properly ({error})") from error
+        detail = f"a cell's quotes do not close properly ({error}). {_IF_UNQUOTED}"
+        raise source.broken(detail) from error
+    if quotes.doubt:
+        raise source.broken(
+            "a cell starts with a quote, which may enclose it or be part of its text. "
+            f"{_IF_UNQUOTED}. If quotes enclose cells, pass --quoting standard",
+            quotes.doubt,
+        )
 
 
 def read_csv(scan: Scan) -> Iterator[Records]:

@@ -1,5 +1,6 @@
-"""Reads JSON Lines, and files that hold one JSON array."""
+"""Reads JSON Lines, and JSON whose records are in one array or span several lines."""
 
+import abc
 import codecs
 import contextlib
 import functools
@@ -7,25 +8,67 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
+from tokenbeam.corpus.content import HEAD
 from tokenbeam.corpus.lines import LongLine, after_newline, line_blocks
 from tokenbeam.corpus.scan import NOT_UTF8, Bad, Record, Records, Scan, missing, too_large
 from tokenbeam.errors import TokenbeamError
 
-_LENIENT = json.JSONDecoder(strict=False, parse_int=lambda n: int(n) if len(n) < 4000 else n)
 _TOO_DEEP = Bad("too_deep", "the JSON is nested more than 500 levels deep")
 _SPACE = re.compile(r"[ \t\r\n]*")
 _OUR_COUNTS = re.compile(rb'\{\n(  "\w+": \d+,\n)+  "training_tokens_count": ')
 _ABSENT = object()
-_REFUSED = (msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError)
+_REFUSED = (msgspec.DecodeError, ValueError, AttributeError, TypeError, RecursionError)
 
 
-def is_array(head: bytes) -> bool:
-    return head[:4096].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+class _Conflicting(dict[str, Any]):
+    """An object that gives two values for each of the keys in `repeated`."""
+
+    repeated: set[str]
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        record = _Conflicting(record)
+        record.repeated = {key for key, value in pairs if value != record[key]}
+    return record
+
+
+_LENIENT = json.JSONDecoder(
+    strict=False, parse_int=lambda n: int(n) if len(n) < 4000 else n, object_pairs_hook=_object
+)
+
+
+def spans_lines(head: bytes) -> bool:
+    """Whether a file that starts so holds an array or pretty-printed records, and cannot be cut."""
+    text = head[:HEAD].decode("utf-8-sig", "replace").lstrip()
+    if text.startswith("["):
+        return True
+    rest = text.partition("\n")[2].lstrip()
+    if not text.startswith("{") or not rest:
+        return False
+    # A first record that is merely broken goes wrong on its own line, or where the next starts.
+    try:
+        _, end = json.JSONDecoder(parse_int=str).raw_decode(text)
+    except json.JSONDecodeError as error:
+        end = error.pos
+    except RecursionError:
+        return False
+    return end > len(text) - len(rest)
+
+
+def _is_repeated(record: Any, field: str) -> bool:
+    if field in getattr(record, "repeated", ()):
+        return True
+    step, dot, rest = field.partition(".")
+    if not dot or not isinstance(record, dict):
+        return False
+    return _is_repeated(record, step) or _is_repeated(record.get(step), rest)
 
 
 def field_of(record: Any, field: str, default: Any = None) -> Any:
@@ -43,27 +86,55 @@ def values_of(record: Any, fields: Sequence[str]) -> list[Any]:
         bad = Bad("not_a_record", f"the record is a {type(record).__name__}, not an object")
         return [bad, *[None] * (len(fields) - 1)]
     text = field_of(record, fields[0], _ABSENT)
-    text = missing(fields[0], record) if text is _ABSENT else text
+    if _is_repeated(record, fields[0]):
+        text = Bad("repeated_field", f"the record has two different values for {fields[0]!r}")
+    elif text is _ABSENT:
+        text = missing(fields[0], record)
     return [text, *(field_of(record, field) for field in fields[1:])]
+
+
+class _Counted(abc.ABC):  # noqa: B024
+    """The text's type. msgspec does not know it, and so passes each such value to a hook.
+
+    That is the quick way to notice a key that comes twice, of which msgspec keeps the last.
+    """
+
+
+_Counted.register(str)
+_Counted.register(type(None))
+
+
+def _struct(paths: dict[tuple[str, ...], Any], slots: dict[str, str]) -> Any:
+    """A type that has just these fields, given as their steps and their types."""
+    if () in paths:
+        return paths[()]
+    keys = {slots[path[0]]: path[0] for path in paths}
+    fields = [
+        (slot, _struct({path[1:]: kind for path, kind in paths.items() if path[0] == key}, slots))
+        for slot, key in keys.items()
+    ]
+    return msgspec.defstruct("Fields", fields, rename=keys, gc=False)
 
 
 @functools.cache
 def _strict_parser(fields: tuple[str, ...]) -> Callable[[list[bytes]], list[list[Any]]]:
     """Parses well-formed lines into columns without building their other fields."""
-    paths = [field.split(".") for field in fields]
-    slots = {name: f"f{i}" for i, name in enumerate(dict.fromkeys(path[0] for path in paths))}
-    names = {slot: name for name, slot in slots.items()}
-    decode = msgspec.json.Decoder(msgspec.defstruct("Record", names, rename=names, gc=False)).decode
+    paths = [tuple(field.split(".")) for field in fields]
+    slots = {key: f"f{i}" for i, key in enumerate(chain(*paths))}
+    kind = _struct(dict.fromkeys(paths, Any) | {paths[0]: _Counted}, slots)
+    getters = [attrgetter(".".join(slots[key] for key in path)) for path in paths]
 
     def parse(lines: list[bytes]) -> list[list[Any]]:
-        records = list(map(decode, lines))
-        columns = []
-        for first, *rest in paths:
-            column = map(attrgetter(slots[first]), records)
-            for step in rest:
-                column = map(itemgetter(step), column)
-            columns.append(list(column))
-        return columns
+        texts = []
+
+        def count(_: type, text: object) -> object:
+            texts.append(text)
+            return text
+
+        records = list(map(msgspec.json.Decoder(kind, dec_hook=count).decode, lines))
+        if len(texts) != len(lines):
+            raise ValueError("a record has its text twice")
+        return [texts, *(list(map(getter, records)) for getter in getters[1:])]
 
     return parse
 
@@ -82,7 +153,7 @@ def _parse_one(line: bytes, scan: Scan) -> list[Any]:
         if b"\r" in line.rstrip():
             detail += "; lines must end in LF or CRLF, not in CR alone"
         elif line.strip() in (b"{", codecs.BOM_UTF8 + b"{"):
-            detail += "; each record must be on one line, or all in one array"
+            detail += "; records on one line and on several cannot share a file"
         return scan.only(Bad("invalid_json", detail))
 
 
@@ -117,11 +188,11 @@ def read_json(scan: Scan) -> Iterator[Records]:
     if scan.start:
         passed, head = after_newline(chunks, (scan.stop or scan.file.size) - offset)
         offset += passed
-    elif is_array(head := next(chunks, b"")):
-        yield from scan.batched(_array_items(chain([head], chunks), scan), is_unicode=False)
-        return
-    elif _OUR_COUNTS.match(head):
+    elif _OUR_COUNTS.match(head := next(chunks, b"")):
         scan.end = 0
+        return
+    elif spans_lines(head):
+        yield from scan.batched(_Values(chain([head], chunks), scan), is_unicode=False)
         return
     yield from _lines(chain([head] if head else [], chunks), offset, scan)
 
@@ -182,42 +253,63 @@ class _Text:
                 return self.window[self.at : self.at + 1]
 
 
-def _array_items(chunks: Iterable[bytes], scan: Scan) -> Iterator[Record]:
-    """After an error in an array the next record cannot be found, so none can be skipped."""
-    text, row, limit = _Text(chunks), 0, scan.reading.max_document_bytes
-    offset = 0
+class _Values:
+    """The records of one array, or records that follow each other with any white space in them.
 
-    def broken(detail: str) -> TokenbeamError:
-        return TokenbeamError(f"{scan.file.uri}, record {max(row, 1):,} of its array: {detail}.")
+    After an error the next record cannot be found, so none can be skipped.
+    """
 
-    try:
-        while (mark := text.peek()) == ("," if row else "["):
-            text.at += 1
-            if text.peek() == "]" and not row:
-                mark = "]"
-                break
-            row += 1
-            while True:
-                try:
-                    record, end = _LENIENT.raw_decode(text.window, text.at)
-                    if end < len(text.window):  # or a number could go on
-                        break
-                    problem = "the file ends early"
-                except json.JSONDecodeError as error:
-                    problem = f"it is not valid JSON ({error.msg.removesuffix(' at')})"
-                    if error.pos < len(text.window) - 16 and "Unterminated" not in error.msg:
-                        raise broken(problem) from error
-                if len(text.window) - text.at > limit:
-                    raise broken(too_large(limit).detail + ". Raise --max-document-bytes")
-                if not text.grow():
-                    raise broken(problem)
-            yield Record(row, offset, end - text.at, values_of(record, scan.fields))
-            offset += end - text.at
-            text.at = end
-        text.at += 1
-        if mark != "]" or text.peek():
-            raise broken("the array is cut off, or something other than a record follows it")
-    except UnicodeDecodeError as error:
-        raise broken(f"here or soon after, {NOT_UTF8.detail}") from error
-    except RecursionError as error:
-        raise broken(_TOO_DEEP.detail) from error
+    def __init__(self, chunks: Iterable[bytes], scan: Scan) -> None:
+        self._text, self._scan = _Text(chunks), scan
+        self._row = self._offset = 0
+
+    def __iter__(self) -> Iterator[Record]:
+        try:
+            if self._text.peek() == "[":
+                yield from self._array()
+            while self._text.peek():
+                yield self._record()
+        except UnicodeDecodeError as error:
+            raise self._broken(f"here or soon after, {NOT_UTF8.detail}") from error
+        except RecursionError as error:
+            raise self._broken(_TOO_DEEP.detail) from error
+
+    def _broken(self, detail: str) -> TokenbeamError:
+        return TokenbeamError(f"{self._scan.file.uri}, record {max(self._row, 1):,}: {detail}.")
+
+    def _takes(self, mark: str) -> bool:
+        if is_next := self._text.peek() == mark:
+            self._text.at += 1
+        return is_next
+
+    def _array(self) -> Iterator[Record]:
+        self._takes("[")
+        if self._text.peek() != "]":
+            yield self._record()
+            while self._takes(","):
+                yield self._record()
+        if not self._takes("]") or self._text.peek():
+            raise self._broken("the array is cut off, or something other than a record follows it")
+
+    def _record(self) -> Record:
+        text, limit = self._text, self._scan.reading.max_document_bytes
+        self._row += 1
+        text.peek()
+        while True:
+            try:
+                value, end = _LENIENT.raw_decode(text.window, text.at)
+                if end < len(text.window) or isinstance(value, dict):  # or a number could go on
+                    break
+                problem = "the file ends early"
+            except json.JSONDecodeError as error:
+                problem = f"it is not valid JSON ({error.msg.removesuffix(' at')})"
+                if error.pos < len(text.window) - 16 and "Unterminated" not in error.msg:
+                    raise self._broken(problem) from error
+            if len(text.window) - text.at > limit:
+                raise self._broken(too_large(limit).detail + ". Raise --max-document-bytes")
+            if not text.grow():
+                raise self._broken(problem)
+        record = Record(self._row, self._offset, end - text.at, values_of(value, self._scan.fields))
+        self._offset += record.size
+        text.at = end
+        return record

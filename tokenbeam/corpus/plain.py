@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 
+from tokenbeam.corpus.content import HEAD, is_binary
 from tokenbeam.corpus.scan import NOT_UTF8, Bad, Record, Records, Scan, too_large
 
 
@@ -50,8 +51,10 @@ def _documents(scan: Scan) -> Iterator[Record]:
         text: str | Bad
         if piece is None:
             bad = too_large(scan.reading.max_document_bytes)
-            advice = "; if the file holds many documents, give --separator" * (not separator)
+            advice = "" if separator else "; if the file holds many documents, give --separator"
             text = Bad(bad.reason, bad.detail + advice)
+        elif not separator and is_binary(piece[:HEAD]):
+            text = Bad("not_text", "the file is binary data, not text")
         else:
             try:
                 text = (piece.strip(b"\n") if separator else piece).decode()

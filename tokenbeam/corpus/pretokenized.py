@@ -4,15 +4,32 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tokenbeam.batches import Tokens, Trail
+from tokenbeam.batches import BadRecord, Tokens, Trail
 from tokenbeam.corpus import columnar
 from tokenbeam.corpus.corpus import Corpus, Tracker
+from tokenbeam.corpus.ids import LONG_ID, long_ids
+from tokenbeam.corpus.scan import Scan
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.hashing import hash_text, scramble
 from tokenbeam.ragged import Ragged, bounds_of, from_arrow
 
 _SLICES = {"parquet": columnar.parquet_slices, "arrow": columnar.arrow_slices}
+# Columns by which trainers leave tokens out of the loss.
+_LABELS = ("labels", "label_ids")
+_MASKS = (
+    *_LABELS,
+    "attention_mask",
+    "assistant_mask",
+    "assistant_masks",
+    "completion_mask",
+    "label_mask",
+    "labels_mask",
+    "loss_mask",
+    "loss_masks",
+    "loss_weights",
+)
 
 
 def _ids(column: pa.Array, vocab_size: int, uri: str, before: int) -> Ragged:
@@ -31,6 +48,47 @@ def _ids(column: pa.Array, vocab_size: int, uri: str, before: int) -> Ragged:
     return ids.astype(np.uint32)
 
 
+def _trains_on_all(name: str, mask: pa.Array, ids: pa.Array) -> bool:
+    if not hasattr(mask, "value_lengths"):  # absent, or one value a row, such as a class
+        return True
+    ids = ids.filter(mask.is_valid())
+    mask = mask.drop_null()
+    if mask.value_lengths().to_pylist() != ids.value_lengths().fill_null(0).to_pylist():
+        return False
+    try:
+        values = mask.flatten().cast(pa.float64())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return False
+    same = pc.equal(values, ids.flatten() if name in _LABELS else 1)
+    return bool(pc.all(same.fill_null(False), min_count=0).as_py())
+
+
+def _check_masks(ids: pa.Array, masks: list[pa.Array], uri: str, before: int) -> None:
+    for name, mask in zip(_MASKS, masks):
+        if not _trains_on_all(name, mask, ids):
+            rows = range(len(ids))
+            i = next(i for i in rows if not _trains_on_all(name, mask[i : i + 1], ids[i : i + 1]))
+            raise TokenbeamError(
+                f"{uri}, record {before + i + 1:,}: the column {name!r} changes which tokens are "
+                "trained on, and shards cannot carry it. To train on every token, remove the "
+                "column, and any padding."
+            )
+
+
+def _without_long_ids(batch: Tokens, scan: Scan) -> Tokens:
+    if scan.reading.id_field is None:
+        return batch
+    unwanted = np.zeros(len(batch.ids), bool)
+    unwanted[long_ids(batch.field(scan.reading.id_field))] = True
+    batch.trail.bad = [
+        BadRecord(scan.file.uri, row, None, LONG_ID.reason, LONG_ID.detail)
+        for row in batch.trail.rows[unwanted].tolist()
+    ]
+    if batch.trail.bad and scan.reading.on_bad_record == "fail":
+        raise batch.trail.bad[0].error()
+    return batch.leave_out(LONG_ID.reason, unwanted)
+
+
 def read_ids(corpus: Corpus, number: int, vocab_size: int) -> Iterator[Tokens]:
     """One unit's rows, each as a document."""
     tracker, extra = Tracker(corpus, number), corpus.reading.extra_fields
@@ -47,16 +105,17 @@ def read_ids(corpus: Corpus, number: int, vocab_size: int) -> Iterator[Tokens]:
                 f"{scan.file.uri} is not a dataset, nor Parquet or Arrow with ids."
             )
         salt = np.uint64(hash_text(corpus.sources[source].name))
+        scan.fields = (*scan.fields, *_MASKS)
         for before, (column, *others) in slices(scan):
             if tracker.jumps_to(scan):
                 yield end(ends_run=True)
             ids = _ids(column, vocab_size, scan.file.uri, before)
+            _check_masks(column, others[len(extra) :], scan.file.uri, before)
             rows = before + 1 + np.arange(len(ids))
             trail = Trail(np.full(len(ids), source), rows, rows, scramble(rows) ^ salt)
             tracker.mark(trail)
             fields = {field: other.to_pylist() for field, other in zip(extra, others)}
-            yield Tokens(ids, np.zeros_like(rows), fields, trail).leave_out(
-                "empty", ids.lengths == 0
-            )
+            batch = Tokens(ids, np.zeros_like(rows), fields, trail)
+            yield _without_long_ids(batch.leave_out("empty", ids.lengths == 0), scan)
         tracker.passed(scan)
     yield end(ends_unit=True)

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from isal import igzip_lib
 
+from tokenbeam.corpus.content import HEAD, is_binary, other_format
 from tokenbeam.errors import TokenbeamError, listed
 from tokenbeam.options import Reading
 from tokenbeam.storage import File, Stream
@@ -29,16 +30,6 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "xz": lzma.LZMADecompressor,
 }
 _INVALID: Any = (OSError, igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError)
-_NOT_TEXT = {
-    b"version https://git-lfs": "is a Git LFS pointer, not the data. Run `git lfs pull`",
-    b"\xff\xfe": "is UTF-16. Save it as UTF-8",
-    b"\xfe\xff": "is UTF-16. Save it as UTF-8",
-    b"\x1f\x8b": "is compressed with gzip. Add .gz to its name",
-    b"\x28\xb5\x2f\xfd": "is compressed with zstd. Add .zst to its name",
-    b"\xfd7zXZ\x00": "is compressed with xz. Add .xz to its name",
-    b"PK\x03\x04": "is a ZIP archive or a spreadsheet. Unpack or export it",
-    b"PAR1\x15": "is a Parquet file. End its name in .parquet",
-}
 
 
 class Bad(msgspec.Struct):
@@ -159,20 +150,25 @@ class Scan:
         return TokenbeamError(f"{self.file.uri} is damaged or cut off: {cause}")
 
     def _check_text(self, head: bytes) -> None:
-        if head.startswith(tuple(_NOT_TEXT)):
-            cause = next(cause for magic, cause in _NOT_TEXT.items() if head.startswith(magic))
+        cause = other_format(head)
+        # A file that is one document is a bad record if it is binary. JSON has no use for NULs,
+        # so there they are damage, which spoils only the lines that it touches.
+        has_rows = self.kind in ("csv", "tsv") or (self.kind == "text" and self.reading.separator)
+        if not cause and has_rows and is_binary(head):
+            cause = "is binary data, not text"
+        if cause:
             raise TokenbeamError(f"{self.file.uri}, line 1: the file {cause}.")
-        if len(head) > 7 and (head[0:8:2] == b"\0\0\0\0") != (head[1:8:2] == b"\0\0\0\0"):
-            raise TokenbeamError(f"{self.file.uri}, line 1: the file is UTF-16. Save it as UTF-8.")
 
     def chunks(self, start: int = 0) -> Iterator[bytes]:
-        """The file's bytes, decompressed, up to its end."""
+        """The file's bytes, decompressed, up to its end. Its head is whole in the first chunk."""
         chunks = self._decompressed(self.codec) if self.codec else self._raw(start)
-        for chunk in chunks:
-            if not start:
-                self._check_text(chunk)
-            yield chunk
-            break
+        if not start:
+            head = b""
+            while len(head) < HEAD and (chunk := next(chunks, None)):
+                head += chunk
+            if head:
+                self._check_text(head[:HEAD])
+                yield head
         yield from chunks
 
     def _raw(self, start: int) -> Iterator[bytes]:

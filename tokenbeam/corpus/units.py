@@ -76,7 +76,7 @@ class _Cutter:
         kind, codec = type_of(file, self.reading)
         count = math.ceil(weight / self.size)
         if kind == "jsonl" and not codec:
-            if jsonl.is_array(storage.read(file.uri, 0, min(file.size, 4096))):
+            if jsonl.spans_lines(storage.read(file.uri, 0, min(file.size, 4096))):
                 return self.stripes(number, weight)
             cuts = sorted({file.size * i // count for i in range(count + 1)})
             return [
