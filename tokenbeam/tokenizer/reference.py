@@ -50,6 +50,7 @@ class Definition:
             raise UsageError(frozen.lack("other"))
         outline = _outline(frozen)
         self.added_tokens = outline.added_tokens
+        self._mark = ""  # see match_after_prefix
         self.normalizer, self.pre_tokenizer = outline.normalizer, outline.pre_tokenizer
         self.model: dict[str, Any] = {}
         self.model.update(msgspec.json.decode(outline.model, type=dict[str, msgspec.Raw]))
@@ -65,8 +66,12 @@ class Definition:
 
     @property
     def ordinary_tokens(self) -> list[dict[str, Any]]:
-        """The added tokens that text can spell."""
-        return [token for token in self.added_tokens if not token["special"]]
+        """The added tokens that text can spell, as it spells them."""
+        return [
+            token | {"content": token["content"].removeprefix(self._mark)}
+            for token in self.added_tokens
+            if not token["special"]
+        ]
 
     def text(self) -> str:
         parts = ("added_tokens", "normalizer", "pre_tokenizer", "model")
@@ -82,7 +87,7 @@ class Definition:
         The text after one then gets no leading space of its own. Such a token is itself normalized
         before it is looked for, so each gets a mark, with which its own leading space is removed.
         """
-        mark = _unspellable()
+        mark = self._mark = _unspellable()
         for token in self.added_tokens:
             token["normalized"] = token["content"] in symbols
         self._rename({symbol: mark + symbol for symbol in symbols})
