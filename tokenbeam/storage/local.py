@@ -42,9 +42,17 @@ class _Flushing:
 
 class LocalStore(Store):
     def walk(self, folder: str, depth: int | None) -> list[File]:
-        return list(self._walk(folder, depth, ())) if os.path.isdir(folder) else []
+        return self.walk_visible(folder, depth)[0]
 
-    def _walk(self, folder: str, depth: int | None, above: tuple[str, ...]) -> Iterator[File]:
+    def walk_visible(self, folder: str, depth: int | None) -> tuple[list[File], list[str]]:
+        """The files below a folder, and the hidden folders that were not entered."""
+        hidden: list[str] = []
+        files = list(self._walk(folder, depth, (), hidden)) if os.path.isdir(folder) else []
+        return files, hidden
+
+    def _walk(
+        self, folder: str, depth: int | None, above: tuple[str, ...], hidden: list[str]
+    ) -> Iterator[File]:
         real = os.path.realpath(folder)
         if depth == 0 or real in above:  # a link back up
             return
@@ -56,8 +64,10 @@ class LocalStore(Store):
                     except FileNotFoundError:
                         if entry.is_symlink():  # fails by name if anyone reads it
                             yield _file(entry.path, entry.stat(follow_symlinks=False))
-                elif not entry.name.startswith("."):
-                    yield from self._walk(entry.path, depth and depth - 1, (*above, real))
+                elif entry.name.startswith("."):
+                    hidden.append(entry.path)
+                else:
+                    yield from self._walk(entry.path, depth and depth - 1, (*above, real), hidden)
 
     def stat(self, uri: str) -> File:
         status = os.stat(uri)
