@@ -1,4 +1,4 @@
-"""Which files an input names, and which split each goes to."""
+"""Which files an input names."""
 
 import gzip
 import os
@@ -8,11 +8,9 @@ import pytest
 
 from tests.support import (
     TEXTS,
-    documents,
     jsonl,
     manifest_of,
     read_texts,
-    reference,
     write,
     write_jsonl,
 )
@@ -31,31 +29,11 @@ def splits(*inputs, val=()):
     return {source.name: source.split for source in corpus.sources}
 
 
-def test_a_folder_keeps_its_splits_and_loses_no_file(cli, tmp_path, out):
-    expected = {
-        "part-0.jsonl": "train",
-        "interval.jsonl": "train",
-        "train/a.jsonl": "train",
-        "Validation.jsonl": "val",
-        "dev/a.jsonl": "val",
-        "wiki.valid.jsonl": "val",
-        "test-00.jsonl": "test",
-    }
-    folder = fill(tmp_path / "in", *expected)
-    assert splits(folder) == expected
-    result = cli("tokenize", folder, "--output", out)
-    assert "Validation.jsonl, dev/a.jsonl, wiki.valid.jsonl" in result.out
-    assert documents(out, "test") == reference(["test-00.jsonl"])
-    assert list(cli("count", folder, "--split", "validation", "--json").json["splits"]) == ["val"]
-    assert "It has: " in cli("count", folder, "--split", "nothing", status=2).err
-
-
-def test_files_and_globs_named_directly_are_train(tmp_path):
-    fill(tmp_path, "validation.jsonl", "d/1.jsonl", "d/e/test.jsonl")
-    assert splits(tmp_path / "validation.jsonl") == {"validation.jsonl": "train"}
+def test_globs(tmp_path):
+    fill(tmp_path, "0.jsonl", "d/1.jsonl", "d/e/2.jsonl")
     for pattern in ("d/**/*.jsonl", "d/**.jsonl", "d/*", "[cd]"):
-        assert splits(tmp_path / pattern) == {"1.jsonl": "train", "e/test.jsonl": "train"}
-    assert splits(tmp_path / "d/?.jsonl") == {"1.jsonl": "train"}
+        assert list(splits(tmp_path / pattern)) == ["1.jsonl", "e/2.jsonl"]
+    assert list(splits(tmp_path / "d/?.jsonl")) == ["1.jsonl"]
 
 
 def test_a_file_is_read_once(tmp_path):
@@ -94,7 +72,7 @@ def test_clutter_and_own_output_are_passed_over_and_unknown_files_named(cli, cor
     for output in (corpus / "first", corpus, corpus / "second"):
         result = cli("tokenize", corpus, "--output", output, "--format", "parquet")
         assert manifest_of(output)["splits"]["train"]["documents"] == 300
-        assert "unknown type were not read (1): dump.xml" in result.out
+        assert "dump.xml (unknown type" in result.out
     assert cli("count", *corpus.glob("[!d.L]*"), "--json").json["documents"] == 300
 
 

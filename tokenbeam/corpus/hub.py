@@ -7,7 +7,7 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import RevisionNotFoundError
 
 from tokenbeam import storage
-from tokenbeam.corpus.splits import Splits, choose_config
+from tokenbeam.corpus.cards import Splits, choose_config
 from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.storage.hub import hub_errors
 

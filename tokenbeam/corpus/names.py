@@ -1,6 +1,7 @@
 """What a file's name says: its type, its compression, and whether it is data at all."""
 
 import functools
+import posixpath
 import re
 
 _EXTENSIONS = {
@@ -15,29 +16,74 @@ _TYPES = {extension: kind for kind, extensions in _EXTENSIONS.items() for extens
 _CODECS = {"gz": "gz", "gzip": "gz", "zst": "zst", "zstd": "zst", "bz2": "bz2", "xz": "xz"}
 KNOWN = ", ".join(f".{extensions[0]}" for extensions in _EXTENSIONS.values())
 
-_CLUTTER = re.compile(
-    r"""(?:^|/)(?:
-        (?:\.|__)[^/]*(?:/.*)? | _(?:temporary|delta_log)/.*
-        | _(?:success|failure|started|committed|metadata|common_metadata)(?:_[^/]*)?
-        | (?:readme|licen[cs]e|notice|citation)(?:\.(?:md|txt|rst|cff))?
-        | [^/]*\.(?:crc|lock|md5|sha256) | thumbs\.db | desktop\.ini | ~\$[^/]*
-        # kept by the datasets library; its cache files repeat the data
-        | (?:dataset_infos?|dataset_dict|state|config|dummy_data)\.json | cache-\w+\.arrow
-    )$""",
+HIDDEN = "hidden"
+BOOKKEEPING = "another program's bookkeeping"
+PAPERWORK = "about the data, not part of it"
+
+_BOOKKEEPING_FOLDER = re.compile(
+    r"(?:^|/)(?:__MACOSX|__pycache__|_temporary|_delta_log|_spark_metadata)/"
+)
+_BOOKKEEPING_FILE = re.compile(
+    r"""_(?:success|failure|started|committed|metadata|common_metadata)(?:_.*)?
+    | .*\.(?:crc|lock|md5|sha1|sha256|sha512) | thumbs\.db | desktop\.ini | ~\$.*
+    | (?:md5|sha\d*|b2|check)[-_]?sums?(?:\.txt)?
+    | (?:dataset_infos?|dataset_dict|state|config|dummy_data)\.json""",
     re.IGNORECASE | re.VERBOSE,
 )
+_PAPERWORK = re.compile(
+    r"(?:readme|licen[cs]e|notice|citation)(?:\.(?:md|txt|rst|cff))?", re.IGNORECASE
+)
+# Among articles these could be articles. Beside files of records they are not.
+_COMPANION = re.compile(
+    r"""(?:.*[-_. ])?
+    (?:readme|licen[cs]es?|copying|copyright|change(?:log|s)|authors|version|requirements|robots
+      |manifest|urls?|links|paths|files|file_?list|(?:md5|sha\d+)(?:sums?)?|checksums?|hashes|logs?)
+    \.txt""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ARCHIVE = re.compile(r".*\.(?:tar(?:\.\w+)?|tgz|tbz2?|txz|tzst|zip|7z|rar)", re.IGNORECASE)
 
 
-def is_clutter(name: str) -> bool:
-    return _CLUTTER.search(name) is not None
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or "/." in name
+
+
+def bookkeeping_folder(name: str) -> str | None:
+    """The start of this path, if it leads into a folder such as `_temporary/`."""
+    match = _BOOKKEEPING_FOLDER.search(name)
+    return name[: match.end()] if match else None
+
+
+def clutter(name: str) -> str | None:
+    """Why a file of this relative name is unlikely to be data, if it is."""
+    last = name.rpartition("/")[2]
+    if is_hidden(name):
+        return HIDDEN
+    if bookkeeping_folder(name) or _BOOKKEEPING_FILE.fullmatch(last):
+        return BOOKKEEPING
+    return PAPERWORK if _PAPERWORK.fullmatch(last) else None
+
+
+def is_companion(name: str) -> bool:
+    """Whether this is a text file of the kind that comes with a download, such as `urls.txt`."""
+    return _COMPANION.fullmatch(name) is not None
+
+
+def is_archive(name: str) -> bool:
+    return _ARCHIVE.fullmatch(name) is not None
+
+
+def extension(name: str) -> str:
+    """The last extension in lower case, with its dot, or nothing."""
+    return posixpath.splitext(name)[1].lower()
 
 
 def classify(name: str) -> tuple[str | None, str | None]:
     """The file's type and its compression, where its extensions give them."""
-    stem, _, extension = name.lower().rpartition(".")
-    if codec := _CODECS.get(extension):
+    stem, _, ending = name.lower().rpartition(".")
+    if codec := _CODECS.get(ending):
         return _TYPES.get(stem.rpartition(".")[2]), codec
-    return _TYPES.get(extension) if stem else None, None
+    return _TYPES.get(ending) if stem else None, None
 
 
 def has_wildcard(pattern: str) -> bool:
@@ -51,7 +97,8 @@ def glob_regex(pattern: str) -> str:
 
     def translate(match: re.Match[str]) -> str:
         if (members := match[2]) is not None:
-            return "[" + "^" * bool(match[1]) + re.escape(members).replace(r"\-", "-") + "]"
+            opening = "[^" if match[1] else "["
+            return opening + re.escape(members).replace(r"\-", "-") + "]"
         return wildcards.get(match[0]) or re.escape(match[0])
 
     return re.sub(r"\*\*/?|\[(!?)([^\]/]+)\]|.", translate, pattern, flags=re.DOTALL)
