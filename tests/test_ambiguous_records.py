@@ -68,6 +68,13 @@ def test_a_file_written_without_quoting(tmp_path, small, separator, texts, row):
         assert read_texts(path, quoting="none", **cut) == texts
 
 
+def test_a_bad_row_or_a_quote_in_the_header_does_not_hide_merged_rows(tmp_path):
+    path = write(tmp_path / "a.tsv", 'size (")\ttext\n1\t"a\nbad\n3\tc"\n')
+    with pytest.raises(TokenbeamError, match="--quoting none"):
+        read_texts(path, on_bad_record="skip")
+    assert read_texts(path, on_bad_record="skip", quoting="none") == ['"a', 'c"']
+
+
 def test_a_doubt_is_settled_by_a_later_row_or_by_the_option(tmp_path):
     texts = ["one\n1\ttwo", "plain"]
     path = write(tmp_path / "a.tsv", as_csv(texts, delimiter="\t"))

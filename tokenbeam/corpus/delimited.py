@@ -96,7 +96,8 @@ def _rows(scan: Scan, usual: str) -> Iterator[Record]:
     dialect, header = found
     columns, width = [_column(source, header, field) for field in scan.fields], width_of(header)
     quotes = Quotes(dialect, header, columns[0] or 0)
-    quotes.is_settled = scan.reading.quoting is not None or '"' in source.lines[-1]
+    is_quoted = header != dialect._replace(has_quoting=False).cells(source.lines[-1])
+    quotes.is_settled = is_quoted or scan.reading.quoting is not None
 
     def values_of(cells: list[str]) -> Sequence[object] | None:
         if not source.is_utf8:

@@ -6,11 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenbeam.batches import BadRecord, Tokens, Trail
+from tokenbeam.batches import Tokens, Trail
 from tokenbeam.corpus import columnar
 from tokenbeam.corpus.corpus import Corpus, Tracker
 from tokenbeam.corpus.ids import LONG_ID, long_ids
-from tokenbeam.corpus.scan import Scan
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.hashing import hash_text, scramble
 from tokenbeam.ragged import Ragged, bounds_of, from_arrow
@@ -75,20 +74,6 @@ def _check_masks(ids: pa.Array, masks: list[pa.Array], uri: str, before: int) ->
             )
 
 
-def _without_long_ids(batch: Tokens, scan: Scan) -> Tokens:
-    if scan.reading.id_field is None:
-        return batch
-    unwanted = np.zeros(len(batch.ids), bool)
-    unwanted[long_ids(batch.field(scan.reading.id_field))] = True
-    batch.trail.bad = [
-        BadRecord(scan.file.uri, row, None, LONG_ID.reason, LONG_ID.detail)
-        for row in batch.trail.rows[unwanted].tolist()
-    ]
-    if batch.trail.bad and scan.reading.on_bad_record == "fail":
-        raise batch.trail.bad[0].error()
-    return batch.leave_out(LONG_ID.reason, unwanted)
-
-
 def read_ids(corpus: Corpus, number: int, vocab_size: int) -> Iterator[Tokens]:
     """One unit's rows, each as a document."""
     tracker, extra = Tracker(corpus, number), corpus.reading.extra_fields
@@ -115,7 +100,11 @@ def read_ids(corpus: Corpus, number: int, vocab_size: int) -> Iterator[Tokens]:
             trail = Trail(np.full(len(ids), source), rows, rows, scramble(rows) ^ salt)
             tracker.mark(trail)
             fields = {field: other.to_pylist() for field, other in zip(extra, others)}
+            if corpus.reading.id_field and (long := long_ids(fields[corpus.reading.id_field])):
+                raise TokenbeamError(
+                    f"{scan.file.uri}, record {rows[long[0]]:,}: {LONG_ID.detail}."
+                )
             batch = Tokens(ids, np.zeros_like(rows), fields, trail)
-            yield _without_long_ids(batch.leave_out("empty", ids.lengths == 0), scan)
+            yield batch.leave_out("empty", ids.lengths == 0)
         tracker.passed(scan)
     yield end(ends_unit=True)

@@ -52,9 +52,10 @@ class Quotes:
         return len(cells) >= self._width and not any(cells[len(self._header) :])
 
     def _are_rows(self, first: list[str], rest: list[list[str]]) -> bool:
-        """Whether each line could be a row, and is not a line of prose that has a separator."""
+        """Whether the lines could be rows, and are not lines of prose that have separators."""
         lines = [first, *rest]
-        if not all(map(self._fits, lines)):
+        fits = list(map(self._fits, lines))
+        if not (fits[0] and fits[-1] and fits.count(False) * 2 < len(fits)):  # a few may be bad
             return False
         if not rest or self._width == 1:
             return True
