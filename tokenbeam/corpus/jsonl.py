@@ -20,7 +20,6 @@ from tokenbeam.errors import TokenbeamError
 
 _TOO_DEEP = Bad("too_deep", "the JSON is nested more than 500 levels deep")
 _SPACE = re.compile(r"[ \t\r\n]*")
-_OUR_COUNTS = re.compile(rb'\{\n(  "\w+": \d+,\n)+  "training_tokens_count": ')
 _ABSENT = object()
 _REFUSED = (msgspec.DecodeError, ValueError, AttributeError, TypeError, RecursionError)
 
@@ -188,10 +187,7 @@ def read_json(scan: Scan) -> Iterator[Records]:
     if scan.start:
         passed, head = after_newline(chunks, (scan.stop or scan.file.size) - offset)
         offset += passed
-    elif _OUR_COUNTS.match(head := next(chunks, b"")):
-        scan.end = 0
-        return
-    elif spans_lines(head):
+    elif spans_lines(head := next(chunks, b"")):
         yield from scan.batched(_Values(chain([head], chunks), scan), is_unicode=False)
         return
     yield from _lines(chain([head] if head else [], chunks), offset, scan)
