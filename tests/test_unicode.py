@@ -98,3 +98,15 @@ def test_a_difference_that_no_screen_could_catch_rules_the_engine_out(pattern, n
     expected = reference.encode([text]).values.tolist()
     assert Fastokens(reference.definition).encode([text]).values.tolist() != expected
     assert Engine(frozen, False).encode([text])[0].values.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"), [(r"[ж~~ю]z|[\s\S]", "~z"), (r"[^\p{Me}]", "a\u0488z")]
+)
+def test_patterns_that_tiktoken_reads_in_its_own_way(pattern, text):
+    """It has set operations in classes, and drops text that the pattern does not match."""
+    ranks = {bytes([byte]): byte for byte in range(256)} | {b"~z": 256}
+    special = {"<|endoftext|>": 257}
+    encoding = tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens=special)
+    ids, _ = Engine(load_tokenizer(encoding), False).encode([text])
+    assert ids.values.tolist() == encoding.encode_ordinary(text)

@@ -18,6 +18,8 @@ _PROBES = [
     "Привет, мир! مرحبا \u0600 1 שלום नमस्ते दुनिया สวัสดี น้ำ",
     "你好，世界。 こんにちは、カタカナ ｶﾞ 한국어 \u1100\u1161\u11a8 𠮷",
     "👍🏽 👩\u200d💻🇩🇪 ❤\ufe0f 𝐀𝟏 \ue000 \U000e0041 \U0010fffd",
+    # One of each general category, since tiktoken drops what its pattern does not match
+    "Ж ж ǅ ʰ א \u0301 \u0903 \u20dd ٣ Ⅷ ½ ‿ – 「 」 « » ¿ × € ˘ © \u2029 \x9f \u200e \u0378",
 ]
 _ADDED_TOKENS_PROBED = 8
 

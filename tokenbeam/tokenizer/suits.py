@@ -16,7 +16,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from tokenbeam.tokenizer.reference import Definition
 
 _PLAIN_ESCAPE = re.compile(r"\\(?:[pP]\{[A-Z][a-z]?\}|[sSdrnt]|[^\w<>])")
-_PLAIN_CLASS = re.compile(r"\[(?:[^][\\&]|&(?!&))+\]")
+_PLAIN_CLASS = re.compile(r"\[(?:(?!&&|--|~~)[^][\\])+\]")  # with no set operations
 _CASELESS = re.compile(r"\(\?i:([^)]*)\)")
 _PLAIN_CASELESS = re.compile(r"(?:[A-Za-z'’|+]|\[[A-Za-z]+\])*")
 # Oniguruma alone lets one character match two letters, as ß does "ss".
