@@ -29,6 +29,7 @@ USED = [range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000)]
 UNUSED = [range(0x40000, 0xE0000), range(0xE1000, 0x110000)]
 # One of each distinct pattern, normalizer and reference.
 TOKENIZERS = ["gpt2", "pythia", "smollm2", "llama3", "mistral", "t5", "xlm-roberta", "bert"]
+TOKENIZERS += ["mistral-sentencepiece"]
 ENCODINGS = ["r50k_base", "cl100k_base", "o200k_base"]
 
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"

@@ -121,7 +121,7 @@ def test_llama3_ranks_as_a_tiktoken_object():
     assert (frozen.special["bos"].id, frozen.special["eos"].id) == (128000, 128001)
 
 
-def test_a_model_that_only_transformers_can_convert():
+def test_a_model_with_only_a_sentencepiece_file():
     import sentencepiece
 
     frozen = load_tokenizer(asset("mistral-sentencepiece"))
