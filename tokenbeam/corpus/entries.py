@@ -4,6 +4,7 @@ import enum
 
 import msgspec
 
+from tokenbeam.corpus.names import classify
 from tokenbeam.storage import File
 
 
@@ -24,10 +25,14 @@ class Entry(msgspec.Struct, gc=False):
     split: str | None = None
     config: str | None = None  # set where a dataset's own rules chose the file and its split
     reason: str | None = None  # why it is passed over
+    # These follow from `file`. They are kept because every step asks for them.
+    uri: str = ""
+    kind: str | None = None
+    codec: str | None = None
 
-    @property
-    def uri(self) -> str:
-        return self.file.uri
+    def __post_init__(self) -> None:
+        self.uri = self.file.uri
+        self.kind, self.codec = classify(self.uri.rpartition("/")[2])
 
     @property
     def name(self) -> str:

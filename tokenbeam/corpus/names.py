@@ -1,7 +1,6 @@
 """What a file's name says: its type, its compression, and whether it is data at all."""
 
 import functools
-import posixpath
 import re
 
 _EXTENSIONS = {
@@ -75,7 +74,8 @@ def is_archive(name: str) -> bool:
 
 def extension(name: str) -> str:
     """The last extension in lower case, with its dot, or nothing."""
-    return posixpath.splitext(name)[1].lower()
+    _, dot, ending = name.rpartition(".")
+    return dot + ending.lower() if dot and "/" not in ending else ""
 
 
 def classify(name: str) -> tuple[str | None, str | None]:

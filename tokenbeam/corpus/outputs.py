@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from tokenbeam import ownership, storage
 from tokenbeam.corpus.addresses import base_name, on_hub, parent
 from tokenbeam.corpus.entries import Entry, passed, to_read
-from tokenbeam.corpus.names import classify, extension
+from tokenbeam.corpus.names import extension
 from tokenbeam.manifest import MANIFEST
 from tokenbeam.paths import CLAIM
 
@@ -60,7 +60,7 @@ class Outputs:
         return kept
 
     def _is_own(self, entry: Entry) -> bool:
-        if _TEMPORARY in f"/{entry.name}":
+        if _TEMPORARY in entry.uri[len(entry.root) :]:
             return True
         uri = entry.uri.rstrip("/")
         return base_name(uri) in self._own_names and _real(uri) in self._own
@@ -74,18 +74,18 @@ def pass_over_counts(entries: list[Entry]) -> None:
     """Finds what `count --output` wrote, by its first bytes."""
     by_extension = defaultdict(list)
     for entry in to_read(entries):
-        if _may_be_counts(entry.uri):
+        if entry.codec is None:
             by_extension[extension(entry.uri)].append(entry)
     for group in by_extension.values():
-        suspects = _odd_ones(group)
+        suspects = [entry for entry in _odd_ones(group) if _is_worth_opening(entry.uri)]
         for entry, found in zip(suspects, storage.overlapped(group[0].uri, _is_counts, suspects)):
             if found:
                 entry.reason = "tokenbeam's counts"
 
 
-def _may_be_counts(uri: str) -> bool:
+def _is_worth_opening(uri: str) -> bool:
     if storage.is_local(uri):
-        return classify(uri)[1] is None
+        return os.path.isfile(uri)
     return uri.endswith(".json") and not on_hub(uri)  # here each look costs a request
 
 
@@ -93,7 +93,7 @@ def _odd_ones(entries: list[Entry]) -> list[Entry]:
     """Of many files, a few are opened: those whose names speak of counts or fit no series."""
     if len(entries) <= _MOST_OPENED:
         return entries
-    shapes = [re.sub(r"\d+", "", base_name(entry.uri)) for entry in entries]
+    shapes = re.sub(r"[0-9]+", "", "/".join(base_name(entry.uri) for entry in entries)).split("/")
     sizes = Counter(shapes)
     hint = re.compile(r"(?<![a-z])(?:count|token|stat|total|result)s?(?![a-z])", re.IGNORECASE)
     alone = [entry for entry, shape in zip(entries, shapes) if sizes[shape] <= 10]
@@ -103,6 +103,5 @@ def _odd_ones(entries: list[Entry]) -> list[Entry]:
 
 def _is_counts(entry: Entry) -> bool:
     with contextlib.suppress(OSError):  # reading it will name the failure
-        if not storage.is_local(entry.uri) or os.path.isfile(entry.uri):
-            return bool(_COUNTS.match(storage.read(entry.uri, 0, min(entry.file.size, 512))))
+        return bool(_COUNTS.match(storage.read(entry.uri, 0, min(entry.file.size, 512))))
     return False

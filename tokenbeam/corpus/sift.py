@@ -5,7 +5,7 @@ import os
 
 from tokenbeam import storage
 from tokenbeam.corpus import names
-from tokenbeam.corpus.addresses import base_name, parent
+from tokenbeam.corpus.addresses import base_name
 from tokenbeam.corpus.entries import Entry, Match, to_read
 from tokenbeam.errors import TokenbeamError, UsageError
 
@@ -16,13 +16,13 @@ ARCHIVE = "an archive; unpack it to read it"
 def pass_over_clutter(entries: list[Entry], file_type: str | None, named: set[str]) -> None:
     """Clutter is read only where it was asked for. `named` has the addresses of the inputs."""
     files = to_read(entries)
-    has_records = file_type != "text" and any(_kind(e) not in (None, "text") for e in files)
+    has_records = file_type != "text" and any(e.kind not in (None, "text") for e in files)
     data, suspects = [], []
     for entry in files:
         name = base_name(entry.uri)
         if reason := names.clutter(name):
             suspects.append((entry, reason))
-        elif has_records and names.is_companion(name):
+        elif has_records and entry.kind == "text" and names.is_companion(name):
             suspects.append((entry, names.PAPERWORK))
         else:
             data.append(entry)
@@ -38,7 +38,7 @@ def pass_over_clutter(entries: list[Entry], file_type: str | None, named: set[st
         return all(listing[name].uri in named for name in visible)
 
     for entry, reason in suspects:
-        if entry.match is Match.SWEPT or not (file_type or _kind(entry)):
+        if entry.match is Match.SWEPT or not (file_type or entry.kind):
             entry.reason = reason
         elif entry.match is Match.NAMED and data and reason != names.HIDDEN:
             is_like_data = names.extension(entry.uri) in data_extensions or (
@@ -48,13 +48,9 @@ def pass_over_clutter(entries: list[Entry], file_type: str | None, named: set[st
                 entry.reason = reason
 
 
-def _kind(entry: Entry) -> str | None:
-    return names.classify(base_name(entry.uri))[0]
-
-
 def pass_over_unknown_types(entries: list[Entry]) -> None:
     for entry in to_read(entries):
-        if _kind(entry):
+        if entry.kind:
             continue
         is_archive = names.is_archive(entry.uri)
         if entry.match is not Match.NAMED:
@@ -70,7 +66,7 @@ def pass_over_unknown_types(entries: list[Entry]) -> None:
 
 def text_among_records(entries: list[Entry]) -> list[Entry]:
     files = [entry for entry in to_read(entries) if entry.config is None]
-    texts = [entry for entry in files if _kind(entry) == "text"]
+    texts = [entry for entry in files if entry.kind == "text"]
     return texts if len(texts) < len(files) else []
 
 
@@ -81,8 +77,7 @@ def refuse_compressed_copies(entries: list[Entry]) -> None:
         if entry.match is not Match.NAMED and entry.config is None
     }
     for uri, entry in found.items():
-        plain = found.get(uri.rpartition(".")[0])
-        if plain and names.classify(uri)[1]:
+        if entry.codec and (plain := found.get(uri.rpartition(".")[0])):
             raise TokenbeamError(
                 f"{entry.root} has both {plain.name} and {entry.name}, which look like the same "
                 "data. Remove one, or name the files to read."
@@ -98,11 +93,12 @@ def pass_over_repeats(*groups: list[Entry]) -> None:
             return uri
         if os.path.islink(uri):
             return os.path.realpath(uri)
-        return f"{real_folder(parent(uri))}/{base_name(uri)}"
+        folder, _, name = uri.rpartition("/")
+        return f"{real_folder(folder)}/{name}"
 
     def is_link(pair: tuple[Entry, str]) -> bool:
         entry, target = pair
-        return target != f"{real_folder(entry.root)}/{entry.name}" and target != entry.uri
+        return target != entry.uri and target != f"{real_folder(entry.root)}/{entry.name}"
 
     seen: set[tuple[str, str | None]] = set()
     for group in groups:
