@@ -50,9 +50,23 @@ def separator(text: str) -> str:
     return re.sub(r"\\([ntf0\\])", lambda match: escapes[match[1]], text)
 
 
+class _Once(argparse.Action):
+    """Stores an option's value. argparse would let a second one replace it without a word."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None
+    ) -> None:
+        first = parser.given.setdefault(option, value)
+        if option and str(first) != str(value):
+            parser.error(f"{option} takes one value, and was given both {first} and {value}")
+        setattr(namespace, self.dest, value)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
+        self.given: dict[str | None, object] = {}
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
@@ -122,6 +136,11 @@ def _text(parser: Parser) -> None:
         choices=options.ENGINES,
         default="auto",
         help="the fastest exact one, or the reference (auto)",
+    )
+    add(
+        "--special-tokens",
+        choices=options.SPECIAL_TOKENS,
+        help="whether text that spells one stays text, or is kept as that token (text, if rare)",
     )
 
 

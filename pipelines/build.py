@@ -10,15 +10,14 @@ from typing import Any
 import msgspec
 
 from tokenbeam import storage
-from tokenbeam.blend import Blend, make_blend
+from tokenbeam.blend import Blend, make_blend, shared_tokenizer
 from tokenbeam.corpus.corpus import Corpus
-from tokenbeam.dataset import dataset_tokenizer
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import get_format
 from tokenbeam.manifest import Manifest, find_manifest, read_manifest
-from tokenbeam.options import Layout, Selection, flag
+from tokenbeam.options import Encoding, Layout, Selection, flag
 from tokenbeam.pipelines import preview, summary, terminal
-from tokenbeam.pipelines.request import corpus_from, options_from
+from tokenbeam.pipelines.request import corpus_from, options_from, tokenizer_from
 from tokenbeam.pipelines.venue import Venue
 from tokenbeam.shuffle import output
 from tokenbeam.shuffle.collect import finished_units
@@ -26,6 +25,7 @@ from tokenbeam.shuffle.job import make_job, markers_for, work_folder
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import load_tokenizer
+from tokenbeam.verify import checked_manifest
 
 _FOR_FILES = ("text_field", "id_field", "val_input", "file_type", *Selection.__struct_fields__)
 
@@ -49,11 +49,9 @@ class _Run:
 
     def write(self, origin: Corpus | Blend, tokenizer: FrozenTokenizer, layout: Layout) -> None:
         args = self._args
-        is_text, engine = args.command == "tokenize", getattr(args, "engine", "auto")
+        is_text, encoding = args.command == "tokenize", options_from(args, Encoding)
         settings = {"work_dir": args.work_dir, "overwrite": args.overwrite}
-        job = make_job(
-            origin, tokenizer, layout, args.output, **settings, reference_only=engine == "reference"
-        )
+        job = make_job(origin, tokenizer, layout, args.output, **settings, encoding=encoding)
         finished = output.check_output(job)
         if args.dry_run:
             return preview.show(origin, tokenizer, job.markers, args.json, is_text, job)
@@ -77,7 +75,7 @@ class _Run:
                 tokens = (
                     pipeline
                     | ReadDocuments.resuming(origin, done)
-                    | Tokenize(tokenizer, engine=engine)
+                    | Tokenize(tokenizer, **msgspec.structs.asdict(encoding))
                 )
             else:
                 tokens = pipeline | ReadTokens.resuming(origin, tokenizer, done)
@@ -94,7 +92,7 @@ class _Run:
             build,
             len(origin.units),
             stages,
-            lambda: is_text and load_engine(tokenizer, engine == "reference"),
+            lambda: is_text and load_engine(tokenizer, encoding.engine == "reference"),
         )
         seconds = time.monotonic() - self._started
         return self._report(
@@ -113,7 +111,7 @@ class _Run:
 def tokenize(args: argparse.Namespace) -> None:
     layout, run = options_from(args, Layout), _Run(args, [*args.inputs, *args.val_input])
     corpus = corpus_from(args, run.pins.workers, run.pins.commits)
-    run.write(corpus, load_tokenizer(args.tokenizer), layout)
+    run.write(corpus, tokenizer_from(args, corpus, layout), layout)
 
 
 def _inherited_markers(args: argparse.Namespace, manifests: list[Manifest]) -> dict[str, Any]:
@@ -121,8 +119,12 @@ def _inherited_markers(args: argparse.Namespace, manifests: list[Manifest]) -> d
     found: dict[str, Any] = {}
     if get_format(args.format or "npy").markers == "auto":
         found["markers"] = {manifest.markers for manifest in manifests}
-    for field in ("bos_token", "eos_token"):
-        found[field] = {getattr(manifest.options, field) for manifest in manifests}
+    found["bos_token"] = {
+        None if m.options.bos_token is None else m.tokenizer.bos_id for m in manifests
+    }
+    found["eos_token"] = {
+        None if m.options.eos_token is None else m.tokenizer.eos_id for m in manifests
+    }
     for field, values in found.items():
         if len(values) > 1 and getattr(args, field) is None:
             raise UsageError(f"The datasets differ in their markers. Choose with {flag(field)}.")
@@ -131,16 +133,11 @@ def _inherited_markers(args: argparse.Namespace, manifests: list[Manifest]) -> d
 
 def _blend(args: argparse.Namespace, folders: list[str], weights: list[Fraction] | None) -> None:
     run = _Run(args, folders)
-    datasets = {folder: read_manifest(folder) for folder in map(storage.absolute, folders)}
+    datasets = {folder: checked_manifest(folder) for folder in map(storage.absolute, folders)}
     if len(datasets) < len(folders):
         raise UsageError("A dataset is named twice. Name it once, with the sum of its weights.")
-    if len({manifest.tokenizer.sha256 for manifest in datasets.values()}) > 1:
-        each = (
-            f"{f} has {m.tokenizer.name} ({m.tokenizer.sha256[:8]})" for f, m in datasets.items()
-        )
-        raise UsageError(f"Datasets of different tokenizers cannot be mixed: {', '.join(each)}.")
     layout = options_from(args, Layout, **_inherited_markers(args, list(datasets.values())))
-    tokenizer = dataset_tokenizer(*next(iter(datasets.items())))
+    tokenizer = shared_tokenizer(datasets)
     blend = make_blend(
         datasets,
         weights,

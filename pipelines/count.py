@@ -11,11 +11,10 @@ from tokenbeam.errors import TokenbeamError
 from tokenbeam.manifest import to_json
 from tokenbeam.options import Layout
 from tokenbeam.pipelines import preview, summary, terminal
-from tokenbeam.pipelines.request import corpus_from, options_from
+from tokenbeam.pipelines.request import corpus_from, options_from, tokenizer_from
 from tokenbeam.pipelines.venue import Venue
 from tokenbeam.shuffle.job import markers_for, splits_of
 from tokenbeam.tokenizer.engine import load_engine
-from tokenbeam.tokenizer.resolve import load_tokenizer
 
 
 class _CountsFile(msgspec.Struct):
@@ -53,7 +52,7 @@ def count(args: argparse.Namespace) -> None:
     if target:
         _check_target(target)
     corpus = corpus_from(args, venue.workers, ignore=[target] if target else [])
-    tokenizer = load_tokenizer(args.tokenizer)
+    tokenizer = tokenizer_from(args, corpus, layout)
     markers = markers_for(layout, tokenizer)
     splits_of(corpus, layout)
     if args.dry_run:
@@ -73,7 +72,11 @@ def count(args: argparse.Namespace) -> None:
         from tokenbeam.transforms import CountTokens, ReadDocuments, Tokenize
         from tokenbeam.transforms.lineage import lineage_of
 
-        tokens = pipeline | ReadDocuments.resuming(corpus) | Tokenize(tokenizer, engine=args.engine)
+        tokens = (
+            pipeline
+            | ReadDocuments.resuming(corpus)
+            | Tokenize(tokenizer, engine=args.engine, special_tokens=args.special_tokens)
+        )
         counts = tokens | CountTokens(markers=markers.mode, val_fraction=layout.val_fraction)
         return counts | "Result" >> beam.Map(_result, about, lineage_of(tokens).origin, target)
 

@@ -7,7 +7,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from tokenbeam.corpus.corpus import Corpus, find_corpus
-from tokenbeam.options import Reading, Selection
+from tokenbeam.corpus.special import refuse_ambiguous_text, refuse_doubled_markers
+from tokenbeam.options import Encoding, Layout, Reading, Selection
+from tokenbeam.shuffle.job import markers_for
+from tokenbeam.tokenizer.encode import as_asked
+from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.tokenizer.resolve import load_tokenizer
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -15,6 +20,18 @@ S = TypeVar("S", bound=msgspec.Struct)
 def options_from(args: argparse.Namespace, kind: type[S], **defaults: Any) -> S:
     given = {field: getattr(args, field, None) for field in kind.__struct_fields__}
     return kind(**defaults | {field: value for field, value in given.items() if value is not None})
+
+
+def tokenizer_from(args: argparse.Namespace, corpus: Corpus, layout: Layout) -> FrozenTokenizer:
+    """Also refuses text whose special tokens could mean two things."""
+    encoding = options_from(args, Encoding)
+    tokenizer = as_asked(load_tokenizer(args.tokenizer), encoding)
+    if encoding.special_tokens is None:
+        refuse_ambiguous_text(corpus, tokenizer)
+    elif encoding.special_tokens == "keep" and layout.markers == "auto":
+        refuse_doubled_markers(corpus, markers_for(layout, tokenizer))
+    corpus.is_unambiguous = True
+    return tokenizer
 
 
 def corpus_from(

@@ -45,7 +45,7 @@ def passed_over_rows(files: Sequence[PassedOver]) -> Rows:
         yield "passed over", f"{listed(found, 20)} ({reason})"
 
 
-def _loss_rows(skipped: Mapping[str, int], repaired: int, listing: str = "") -> Rows:
+def _loss_rows(skipped: Mapping[str, int], repaired: int, spelled: int, listing: str = "") -> Rows:
     if skipped:
         yield (
             "left out",
@@ -53,6 +53,8 @@ def _loss_rows(skipped: Mapping[str, int], repaired: int, listing: str = "") -> 
         )
     if repaired:
         yield "repaired", f"{plural(repaired, 'document')} with lone surrogates, now U+FFFD"
+    if spelled:
+        yield "special tokens", f"spelled in {plural(spelled, 'document')}, and tokenized as text"
 
 
 def with_notes(heading: str, rows: Iterable[tuple[str, str]], notes: Sequence[str]) -> str:
@@ -105,7 +107,12 @@ def dataset_rows(manifest: Manifest, sources: Sequence[Source]) -> Rows:
     tokens = [None if text is None or id is None else Token(text, id) for text, id in named]
     yield markers_row(Markers(manifest.markers, *tokens))
     has_list = any(file.path == REJECTS for file in manifest.files)
-    yield from _loss_rows(manifest.skipped, manifest.repaired, f" (see {REJECTS})" * has_list)
+    yield from _loss_rows(
+        manifest.skipped,
+        manifest.repaired,
+        manifest.spelled_special,
+        f" (see {REJECTS})" * has_list,
+    )
 
 
 def of_dataset(heading: str, manifest: Manifest, sources: Sequence[Source]) -> str:
@@ -126,7 +133,7 @@ def of_counts(result: dict[str, Any], markers: Markers, origin: Origin) -> str:
         yield from passed_over_rows(origin.passed_over)
         yield "tokenizer", result["tokenizer"]["name"]
         yield markers_row(markers)
-        yield from _loss_rows(result["skipped"], result["repaired"])
+        yield from _loss_rows(result["skipped"], result["repaired"], result["spelled_special"])
 
     heading = f"{plural(result['tokens'], 'token')} in {plural(result['documents'], 'document')}"
     return with_notes(heading, rows(), [*result["notes"], *markers.notes()])

@@ -1,32 +1,24 @@
 """The `verify` command."""
 
 import argparse
-from collections.abc import Iterator
 from typing import Any
 
 from tokenbeam import storage
-from tokenbeam.errors import TokenbeamError
 from tokenbeam.manifest import read_manifest
 from tokenbeam.pipelines import terminal
 from tokenbeam.pipelines.terminal import plural
 from tokenbeam.pipelines.venue import Venue
 from tokenbeam.recheck import recheck
-from tokenbeam.verify import CHECK_SHARDS, check_folder, check_totals
+from tokenbeam.verify import CHECK_SHARDS, check_dataset, refuse_damage
 
 _RECHECKED = 200  # documents of each split
-
-
-def _lines(problems: list[str], most: int = 30) -> Iterator[str]:
-    yield from problems[:most]
-    if len(problems) > most:
-        yield f"and {len(problems) - most:,} more"
 
 
 def verify(args: argparse.Namespace) -> None:
     folder, venue = storage.absolute(args.folder), Venue(args)
     venue.check([folder], [])
     manifest = read_manifest(folder)
-    check_totals(folder, manifest)
+    problems = check_dataset(folder, manifest)
     shards = [shard for split in manifest.splits.values() for shard in split.stream]
 
     def build(pipeline: Any) -> Any:
@@ -35,11 +27,11 @@ def verify(args: argparse.Namespace) -> None:
         from tokenbeam.transforms.shipping import Shipped
 
         prepare(pipeline)
-        check = RunPass(CHECK_SHARDS, Shipped(manifest, pipeline), parallel=True)
+        check = RunPass(CHECK_SHARDS, Shipped({folder: manifest}, pipeline), parallel=True)
         return start(pipeline, folder) | check
 
     stages = {"verify": ("Verifying", sum(shard.tokens for shard in shards))}
-    problems = venue.run(build, len(shards), stages) + check_folder(folder, manifest)
+    problems += venue.run(build, len(shards), stages)
     rechecked = 0
     if args.against_source and not problems:
         rechecked, problems = recheck(folder, manifest, _RECHECKED)
@@ -54,10 +46,7 @@ def verify(args: argparse.Namespace) -> None:
     }
     if args.json:
         terminal.say_json(result)
-    if problems:
-        raise TokenbeamError(
-            "\n  ".join([f"{folder} has {plural(len(problems), 'problem')}:", *_lines(problems)])
-        )
+    refuse_damage(problems)
     if not args.json:
         totals = ", ".join(
             plural(result[f"{noun}s"], noun) for noun in ("shard", "document", "token")

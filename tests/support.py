@@ -19,14 +19,13 @@ from tests import assets
 from tokenbeam import storage
 from tokenbeam.corpus.corpus import find_corpus
 from tokenbeam.manifest import read_manifest
-from tokenbeam.options import Layout, Reading
+from tokenbeam.options import Encoding, Layout, Reading
 from tokenbeam.shuffle.collect import Collector, finished_units
 from tokenbeam.shuffle.job import make_job
-from tokenbeam.shuffle.output import check_output, reopen, tidy
+from tokenbeam.shuffle.output import check_output, tidy
 from tokenbeam.shuffle.plan import start_plan
 from tokenbeam.shuffle.schedule import schedule
 from tokenbeam.tokenizer.encode import tokenize
-from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
 PROSE = "\n".join(topics.values())
@@ -165,12 +164,14 @@ def build(
     if finished := check_output(job):
         tidy(job)
         return finished
-    reopen(job)
-    collector, engine = Collector(job), load_engine(tokenizer)
+    collector = Collector(job)
     pending = sorted(set(range(len(corpus.units))) - finished_units(job))
     batches = (batch for n in pending for batch in corpus.read(n))
     state = start_plan(
-        job, filter(None, [collector.add(tokenize(b, engine, False, str)) for b in batches])
+        job,
+        filter(
+            None, [collector.add(tokenize(b, tokenizer, Encoding(), False, str)) for b in batches]
+        ),
     )
     for step, _ in schedule(job):
         state = step.run(job, state)

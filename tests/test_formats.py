@@ -153,10 +153,10 @@ def test_olmo(make, out, wide):
 
 
 def test_olmo_ids_stay_text(cli, tmp_path, out):
-    source = write(tmp_path / "a.jsonl", json.dumps({"text": "a", "id": '=cmd(),"x"\ny'}))
+    source = write(tmp_path / "a.jsonl", json.dumps({"text": "a", "id": '=cmd(),"x"\ny\x9b\u202e'}))
     cli("tokenize", source, "--output", out, "--format", "olmo", "--id-field", "id")
     (line,) = gzip.decompress(next(out.glob("train/*.csv.gz")).read_bytes()).decode().splitlines()
-    assert next(csv.reader([line]))[2] == '%3Dcmd(),"x"%0Ay'
+    assert next(csv.reader([line]))[2] == '%3Dcmd(),"x"%0Ay%C2%9B%E2%80%AE'
 
 
 def test_parquet(make, out):

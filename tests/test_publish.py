@@ -95,7 +95,7 @@ def test_the_card_reproduces_the_dataset(cli, hub, out, tmp_path, monkeypatch, c
     hub.repos["org/text"].commit({"train.jsonl": jsonl(["changed since"])})
     monkeypatch.chdir(snapshot_download("org/tokens", repo_type="dataset"))
     cli(
-        *shlex.split(re.search("```sh\ntokenbeam (.*)\n```", card)[1]),
+        *shlex.split(re.search("```sh\ntokenbeam (.*) --output=out\n```", card)[1]),
         "--output",
         tmp_path / "again",
     )

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import operator
+import shutil
 import subprocess
 import sys
 from itertools import chain
@@ -10,6 +11,7 @@ from itertools import chain
 import numpy as np
 import psutil
 import pytest
+from tokenizers import Tokenizer
 
 import tokenbeam
 from tests.environments import REPOSITORY
@@ -84,3 +86,17 @@ def test_datasets_of_every_format_version_open(cli, folder, out):
     cli("verify", folder)
     cli("convert", folder, "--output", out, "--no-shuffle")
     assert documents(out) == documents(folder)
+
+
+def test_a_stored_dataset_mixes_with_a_new_one_whose_tokenizer_has_grown(
+    cli, corpus, tmp_path, out
+):
+    old = REPOSITORY / "tests/stored/v1/npy"
+    grown = Tokenizer.from_file(f"{old}/tokenizer/tokenizer.json")
+    grown.add_tokens(["expression"])
+    shutil.copytree(old / "tokenizer", tmp_path / "grown")
+    grown.save(f"{tmp_path}/grown/tokenizer.json")
+    cli("tokenize", corpus, "--tokenizer", tmp_path / "grown", "--output", tmp_path / "new")
+    cli("mix", f"{old}=1", f"{tmp_path}/new=9", "--output", out)
+    assert {*map(tuple, documents(old))} < {*map(tuple, documents(out))}
+    assert tokenbeam.open(out).manifest.tokenizer.vocab_size == grown.get_vocab_size()

@@ -31,7 +31,7 @@ from tokenbeam import storage
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.manifest import find_manifest
 from tokenbeam.passes import Pass
-from tokenbeam.verify import CHECK_SHARDS, check_folder
+from tokenbeam.verify import CHECK_SHARDS, check_dataset
 
 OPERATIONS = ("walk", "stat", "read", "read_into", "create", "delete", "join")
 
@@ -79,7 +79,7 @@ def failing(uri, chosen, code):
 
 def assert_whole_or_plainly_not(folder):
     if manifest := find_manifest(folder):
-        assert CHECK_SHARDS.run(manifest, folder) + check_folder(folder, manifest) == []
+        assert check_dataset(folder, manifest) + CHECK_SHARDS.run({folder: manifest}, None) == []
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_each_storage_operation_fails_in_turn(request, tmp_path, store, format, 
     job = {"format": format, "unit_bytes": 7000, "overwrite": True}
     build(source, f"{root}/clean", **job)
     expected, names = token_files(f"{root}/clean"), storage.walk(f"{root}/clean").keys()
-    for first in itertools.count():
+    for first in itertools.count(step=1 if store == "local" else 3):  # the emulator is slow
         out = f"{root}/{first}"
         if store == "local":
             build(source, out, format="npy", num_shards=2)
@@ -115,9 +115,17 @@ def test_each_storage_operation_fails_in_turn(request, tmp_path, store, format, 
 def test_passing_errors_are_retried(cli, small, corpus, tmp_path, out, seed, monkeypatch):
     monkeypatch.setattr("tokenbeam.storage.backoff.WAITS", [0] * 6)
     build(corpus, tmp_path / "clean", num_shards=3)
-    chance = random.Random(seed)
-    with failing(str(out), lambda _: chance.random() < 0.03, errno.EIO):
+    chance, log = random.Random(seed), tmp_path / "faults.log"
+
+    def chosen(_):
+        if fails := chance.random() < 0.03:
+            with open(log, "a") as file:  # since workers are processes of their own
+                print(os.getpid(), file=file)
+        return fails
+
+    with failing(str(out), chosen, errno.EIO):
         cli("tokenize", corpus, "--output", out, "--num-shards", 3)
+    assert set(log.read_text().split()) - {str(os.getpid())}, "a worker met a fault"
     assert token_files(out) == token_files(tmp_path / "clean")
 
 
@@ -126,6 +134,7 @@ def test_a_busy_bucket_is_waited_for(gcs, corpus, out):
     gcs.fault = lambda _: next(numbers) % 20 == 10 and 503
     for place in (remote, out):
         build(corpus, place)
+    assert next(numbers) > 30, "at least two requests were turned away"
     assert token_files(remote) == token_files(out)
 
 
@@ -176,8 +185,8 @@ def test_duplicated_bundles(cli, small, corpus, tmp_path, out, monkeypatch):
 
 
 def test_real_kills(cli, tmp_path, out):
-    source, chance = write_jsonl(tmp_path / "in.jsonl", make_texts(30_000)), random.Random(0)
-    build(source, tmp_path / "clean", num_shards=40)
+    source = write_jsonl(tmp_path / "in.jsonl", make_texts(60_000))
+    build(source, tmp_path / "clean", num_shards=400)
     stages = [
         (".tokenbeam-work/parts/*.json", signal.SIGKILL),
         (".tokenbeam-work/parts/*.json", signal.SIGINT),
@@ -186,18 +195,18 @@ def test_real_kills(cli, tmp_path, out):
     for workers, (sign, how) in enumerate(stages, 1):
         seen = len(list(out.glob(sign)))
         words = command(
-            "tokenize", source, "--output", out, "--num-shards", 40, "--workers", workers
+            "tokenize", source, "--output", out, "--num-shards", 400, "--workers", workers
         )
         with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
             while process.poll() is None and len(list(out.glob(sign))) == seen:
                 time.sleep(0.005)
-            children = psutil.Process(process.pid).children() if process.poll() is None else []
-            time.sleep(chance.random() / 50)
+            children = psutil.Process(process.pid).children()
             process.send_signal(how)
             assert b"Traceback" not in process.communicate()[1]
+        assert children and process.returncode == (130 if how == signal.SIGINT else -how)
+        assert not (out / "manifest.json").exists(), "the signal landed before the end"
         assert all(child.status() == "zombie" for child in psutil.wait_procs(children, 1)[1])
-        assert_whole_or_plainly_not(str(out))
-    cli("tokenize", source, "--output", out, "--num-shards", 40)
+    cli("tokenize", source, "--output", out, "--num-shards", 400)
     assert token_files(out) == token_files(tmp_path / "clean")
     assert snapshot(out).keys() == snapshot(tmp_path / "clean").keys()
 

@@ -117,7 +117,7 @@ def test_s3_copies_parts_of_a_single_file(s3, monkeypatch):
     pieces = [storage.stat(write(f"{bucket}/{n}", block)) for n, block in enumerate(blocks)]
     with monkeypatch.context() as patch:
         patch.setattr(storage.files.store(bucket), "read", None)
-        storage.join(f"{bucket}/joined", pieces)
+        storage.join(f"{bucket}/joined", pieces, lambda: None)
     assert storage.read_all(f"{bucket}/joined") == b"".join(blocks)
 
 

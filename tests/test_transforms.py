@@ -246,3 +246,11 @@ def test_examples(tmp_path, out):
     shown = example("compare_tokenizers.py", small, asset("t5"), cwd=tmp_path)
     for name in (small, asset("t5")):
         assert f"{name}: {sum(map(len, reference(texts, name, after=())))} tokens" in shown
+
+
+def test_tokens_are_not_written_under_another_tokenizer(corpus, tmp_path, out):
+    build(corpus, source := tmp_path / "a")
+    with pytest.raises(UsageError, match="were made by small"):
+        pipeline() | ReadTokens(source) | WriteTokenShards(out, asset("gpt2"))
+    with pytest.raises(Exception, match="not made by gpt2"), pipeline() as p:
+        p | ReadTokens(source) | ToIds() | WriteTokenShards(out, asset("gpt2"))

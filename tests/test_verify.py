@@ -110,3 +110,64 @@ def test_against_source(cli, corpus, dataset):
     write_jsonl(corpus / "part-1.jsonl", [text + "!" for text in TEXTS[100:200]])
     cli("verify", dataset)
     assert f"of {corpus}/part-1.jsonl" in cli("verify", dataset, "--against-source", status=1).err
+
+
+def _drop_a_shard(manifest):
+    train = manifest["splits"]["train"]
+    gone = train["shards"].pop(1)
+    train.update(tokens=train["tokens"] - gone["tokens"])
+    train.update(documents=train["documents"] - gone["documents"])
+
+
+EDITS = {
+    "a shard removed": lambda m: m["splits"]["train"]["shards"].pop(),
+    "a shard removed, and the totals too": _drop_a_shard,
+    "shards reordered": lambda m: m["splits"]["train"]["shards"].reverse(),
+    "no markers": lambda m: m.update(markers="none"),
+    "unknown markers": lambda m: m.update(markers="some"),
+    "another EOS": lambda m: m["tokenizer"].update(eos_id=None),
+    "another tokenizer": lambda m: m["tokenizer"].update(sha256="0" * 64),
+    "another format": lambda m: m.update(format="llmc"),
+    "another dtype": lambda m: m.update(dtype="uint32"),
+    "rows": lambda m: m["options"].update(seq_len=1),
+    "padding": lambda m: m["splits"]["train"].update(padding=5),
+    "no split": lambda m: m.update(splits={}),
+    "no inputs": lambda m: m.update(inputs=[]),
+    "no small files": lambda m: m.update(files=[]),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_what_verify_refuses_is_not_converted(cli, dataset, tmp_path, edit):
+    manifest = json.loads((dataset / "manifest.json").read_text())
+    EDITS[edit](manifest)
+    (dataset / "manifest.json").write_text(json.dumps(manifest))
+    error = cli("verify", dataset, status=1).err
+    assert cli("convert", dataset, "--output", tmp_path / "new", status=1).err == error
+
+
+@pytest.mark.parametrize("packing", ["concat", "best-fit"])
+def test_any_changed_link_or_length_is_found(cli, corpus, out, packing):
+    """A wrong link would send the reader into another document, or round in a circle."""
+    build(corpus, out, num_shards=3, seq_len=64, packing=packing)
+    index, chance = pq.read_table(out / INDEX), np.random.default_rng(0)
+    start = len(np.load(out / "shard_train_000000.npy"))
+    linked = np.flatnonzero(index["next"].to_numpy() >= 0)
+    for name, rows, value in [
+        ("next", [0], start),
+        ("next", chance.choice(linked, 1), -1),
+        ("next", chance.choice(linked, 1), 10**12),
+        ("offset", chance.choice(linked, 1), 7),
+        ("length", chance.choice(linked, 1), 0),
+        ("source", slice(None), 3),
+    ]:
+        values = index[name].to_numpy().copy()
+        values[rows] = value
+        changed = index.set_column(index.schema.get_field_index(name), name, pa.array(values))
+        pq.write_table(changed, out / INDEX)
+        reseal(out, INDEX)
+        assert "index" in cli("verify", out, status=1).err
+    for data in (b"no table", None):
+        (out / INDEX).write_bytes(data) if data else pq.write_table(index.drop("next"), out / INDEX)
+        reseal(out, INDEX)
+        assert INDEX in cli("verify", out, status=1).err

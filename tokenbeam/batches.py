@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tokenbeam.coverage import Coverage
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.ragged import Array, Ragged
 
@@ -59,7 +60,9 @@ class Trail(msgspec.Struct):
     lines: int = 0  # that the unit passed; set on its last batch
     progress: int = 0  # input bytes that this batch stands for
     skipped: Counter[str] = msgspec.field(default_factory=Counter)
+    covered: list[Coverage] = []  # by the unit; set on its last batch
     repaired: int = 0
+    spelled_special: int = 0
     bad: list[BadRecord] = []
 
     @classmethod
@@ -128,3 +131,4 @@ class TokenizedDocument(msgspec.Struct):
     fields: dict[str, Any] = {}
     text_bytes: int = 0
     split: str = "train"
+    tokenizer: str | None = None  # its SHA-256

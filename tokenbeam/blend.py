@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any
@@ -14,16 +14,20 @@ import numpy as np
 
 from tokenbeam import storage
 from tokenbeam.batches import Tokens, Trail
-from tokenbeam.dataset import Dataset
-from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.coverage import Coverage
+from tokenbeam.dataset import Dataset, dataset_tokenizer
+from tokenbeam.errors import TokenbeamError, UsageError, listed
 from tokenbeam.hashing import KEYS, fingerprint, hash_text, salted, scramble
-from tokenbeam.manifest import Ingredient, Input, Manifest, Source, find_manifest, read_sources
+from tokenbeam.manifest import MANIFEST, Ingredient, Input, Manifest, Source, read_sources
 from tokenbeam.options import Reading
 from tokenbeam.origin import Origin, UnitInfo, in_order, unit_size
+from tokenbeam.passes import Pass
 from tokenbeam.ragged import Array
 from tokenbeam.shuffle.sample import Pool, draws_of, limit_passes
+from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.tokenizer.reference import covering
 from tokenbeam.unpack import Stretch, marker_counts
-from tokenbeam.verify import check_file
+from tokenbeam.verify import CHECK_SHARDS, Check, refuse_damage
 
 _BYTES_A_TOKEN = 4  # of the text that the weights of units stand for
 
@@ -50,11 +54,19 @@ class Blend(Origin, kw_only=True):
     shares: list[int] | None = None  # of a mix: the tokens that each ingredient gives to `train`
     seed: int = 0
     markers: int = 0
+    stamps: list[str]  # of each ingredient's files
+
+    @property
+    def datasets(self) -> dict[str, Manifest]:
+        return {one.folder: manifest for one, manifest in zip(self.ingredients, self.manifests)}
 
     def check_unchanged(self) -> None:
-        for one in self.ingredients:
-            if (manifest := find_manifest(one.folder)) is None or manifest.job != one.job:
-                raise TokenbeamError(f"{one.folder} changed while the job ran.")
+        for (folder, manifest), stamp in zip(self.datasets.items(), self.stamps):
+            if _stamp(folder, manifest) != stamp:
+                raise TokenbeamError(f"{folder} changed while the job ran.")
+
+    def to_cover(self) -> list[str]:
+        return [f"{split} of {folder}" for folder, m in self.datasets.items() for split in m.splits]
 
     def _stretch(self, number: int) -> tuple[int, Stretch, Array]:
         """A unit's ingredient, its documents, and their identities."""
@@ -86,8 +98,6 @@ class Blend(Origin, kw_only=True):
         unit = self.units[number]
         n, stretch, identities = self._stretch(number)
         dataset = stretch.dataset
-        if unit.start in dataset.shard_starts:  # damage must not pass into new checksums
-            check_file(dataset.folder, dataset.shards[dataset.shard_starts.index(unit.start)])
         copies, keys = np.ones(len(identities), np.int64), salted(identities, self.seed)
         mixed = self.shares is not None and unit.split == "train"
         if self.shares and mixed:
@@ -110,11 +120,19 @@ class Blend(Origin, kw_only=True):
             for copy in _copies(batch, keys[chosen], copies[chosen]) if mixed else [batch]:
                 copy.trail.number, count = count, count + 1
                 yield copy
+        numbers = stretch.numbers
+        covered = Coverage(
+            self.to_cover().index(f"{unit.split} of {dataset.folder}"),
+            [(int(numbers[0]), int(numbers[-1]) + 1)] if len(numbers) else [],
+            len(dataset),
+            records=int(np.maximum(copies, 1).sum()),
+        )
         last = Tokens.empty()
         last.trail = msgspec.structs.replace(
             trail.take(np.arange(0)),
             number=count,
             ends_unit=True,
+            covered=[covered],
             progress=unit.weight,
             skipped=+Counter(not_sampled=int((copies == 0).sum())),
         )
@@ -131,6 +149,28 @@ def _copies(batch: Tokens, keys: Array, copies: Array) -> Iterator[Tokens]:
         yield whole if wanted.all() else batch.take(np.flatnonzero(wanted))
 
 
+def _stamp(folder: str, manifest: Manifest) -> str:
+    """Changes whenever one of a dataset's files is written, even if it is then put right again."""
+    files = storage.walk(folder, 2)
+    paths = [MANIFEST, *(file.path for file in manifest.stored())]
+    return fingerprint([files.get(path) for path in paths])
+
+
+def _checks(blend: Blend, quotas: Quotas) -> Iterable[Check]:
+    return CHECK_SHARDS.tasks(blend.datasets, None)
+
+
+def _check(blend: Blend, check: Check) -> object:
+    return CHECK_SHARDS.work(blend.datasets, check)
+
+
+def _checked(blend: Blend, quotas: Quotas, checks: list[Check]) -> Quotas:
+    refuse_damage(CHECK_SHARDS.gather(blend.datasets, None, checks))
+    return quotas
+
+
+# Nothing is read for use until it has been checked, or damage would pass into new checksums.
+CHECK_INGREDIENTS = Pass("CheckIngredients", _checks, _check, _checked)
 LIMITS = limit_passes(Blend.pools, Blend.draws)
 
 
@@ -175,6 +215,20 @@ def _slices(ingredient: int, dataset: Dataset, size: int, salt: Any) -> Iterator
             )
 
 
+def shared_tokenizer(datasets: dict[str, Manifest]) -> FrozenTokenizer:
+    """The datasets' tokenizer that gives every id of theirs the token that it stood for."""
+    by_hash = {m.tokenizer.sha256: (folder, m) for folder, m in reversed(datasets.items())}
+    shared, *others = (dataset_tokenizer(*dataset) for dataset in reversed(by_hash.values()))
+    for other in others:
+        if (both := covering(shared, other)) is None:
+            each = (
+                f"{f} has {m.tokenizer.name} ({sha256[:8]})" for sha256, (f, m) in by_hash.items()
+            )
+            raise UsageError(f"Datasets of different tokenizers cannot be mixed: {listed(each)}.")
+        shared = both
+    return shared
+
+
 def make_blend(
     datasets: dict[str, Manifest],
     weights: Sequence[Fraction] | None,
@@ -191,6 +245,7 @@ def make_blend(
     """
     folders, manifests = list(datasets), list(datasets.values())
     names = _names(folders)
+    stamps = [_stamp(folder, manifest) for folder, manifest in datasets.items()]
     fractions = [weight / sum(weights) for weight in weights] if weights else [Fraction(1)]
     inputs: list[Input] = []
     sources: list[Source] = []
@@ -210,22 +265,21 @@ def make_blend(
         ]
         inputs += [replace(input, prefix=prefix + input.prefix) for input in manifest.inputs]
     shares = _shares(ingredients, fractions, budget, max_epochs) if weights else None
-    identity = fingerprint(
-        ingredients, shares, [[f.checksum for f in m.stored()] for m in manifests]
-    )
+    identity = fingerprint(ingredients, shares, manifests)
     opened = [
         (n, Dataset(folders[n], m, split)) for n, m in enumerate(manifests) for split in m.splits
     ]
     size = unit_size(
         sum(dataset.shard_starts[-1] for _, dataset in opened) * _BYTES_A_TOKEN, workers
     )
+    salt = fingerprint(identity, stamps)
     has_ids = any(input.reading.id_field for input in inputs)
     return Blend(
         identity=identity,
         inputs=inputs,
         sources=sources,
         splits=in_order(dataset.split for _, dataset in opened),
-        units=[unit for n, dataset in opened for unit in _slices(n, dataset, size, identity)],
+        units=[unit for n, dataset in opened for unit in _slices(n, dataset, size, salt)],
         reading=Reading(id_field="id" if has_ids else None),
         ingredients=ingredients,
         skipped=dict(sum((Counter(m.skipped) for m in manifests), Counter())),
@@ -234,4 +288,5 @@ def make_blend(
         shares=shares,
         seed=seed,
         markers=markers,
+        stamps=stamps,
     )

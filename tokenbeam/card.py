@@ -8,7 +8,7 @@ import yaml
 
 from tokenbeam.errors import printable
 from tokenbeam.manifest import Manifest
-from tokenbeam.options import Layout, Reading, flag
+from tokenbeam.options import Encoding, Layout, Reading, flag
 
 
 def job_mark(job: str) -> str:
@@ -22,7 +22,7 @@ def _block(text: str, language: str) -> str:
     return f"{fence}{language}\n{printable(text)}\n{fence}"
 
 
-def _flags(options: Layout | Reading) -> list[str]:
+def _flags(options: Encoding | Layout | Reading) -> list[str]:
     defaults = type(options)()
     words = []
     for field, value in msgspec.structs.asdict(options).items():
@@ -69,6 +69,7 @@ def _command(manifest: Manifest) -> str:
         words += [
             f"--tokenizer={'tokenizer' if name == 'custom' else name}",
             *_flags(manifest.inputs[0].reading),
+            *_flags(manifest.inputs[0].encoding),
         ]
     return shlex.join(["tokenbeam", *words, *_flags(manifest.options), "--output=out"])
 

@@ -53,6 +53,7 @@ class Counts(msgspec.Struct):
     keys: dict[str, Totals] = {}
     skipped: dict[str, int] = {}
     repaired: int = 0
+    spelled_special: int = 0  # documents in which a special token stayed text
 
     @classmethod
     def of(
@@ -82,6 +83,7 @@ class Counts(msgspec.Struct):
                 yield label, Totals(n, size, length, length + markers * n)
 
         counts = cls(skipped=dict(batch.trail.skipped), repaired=batch.trail.repaired)
+        counts.spelled_special = batch.trail.spelled_special
         counts.splits = {name: totals(part.ids.lengths, part.text_bytes) for name, part in splits}
         if sources and len(batch.ids):
             counts.files = {sources[n].name: one for n, one in grouped(batch.trail.sources)}
@@ -96,6 +98,7 @@ class Counts(msgspec.Struct):
         if other.skipped:
             self.skipped = dict(sorted((Counter(self.skipped) + Counter(other.skipped)).items()))
         self.repaired += other.repaired
+        self.spelled_special += other.spelled_special
 
     @property
     def total(self) -> Totals:
@@ -113,6 +116,7 @@ class Counts(msgspec.Struct):
             **entry(self.total, self.splits.get("train", Totals()).tokens),
             "skipped": self.skipped,
             "repaired": self.repaired,
+            "spelled_special": self.spelled_special,
             "splits": {name: entry(self.splits[name]) for name in in_order(self.splits)},
             "files": {name: entry(totals) for name, totals in sorted(self.files.items())},
             **({"keys": {k: entry(v) for k, v in sorted(self.keys.items())}} if self.keys else {}),

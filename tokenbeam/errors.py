@@ -15,6 +15,16 @@ class EngineMismatch(TokenbeamError):
     """A fast engine disagreed with the reference tokenizer."""
 
 
+class AccountsError(TokenbeamError):
+    """A job's own arithmetic found documents lost or doubled, so it leaves no manifest."""
+
+    def __str__(self) -> str:
+        return (
+            f"The job's accounts do not add up: {self.args[0]}. Delete its .tokenbeam-work folder "
+            "and run it again. If this comes back, please report it."
+        )
+
+
 def listed(names: Iterable[object], most: int = 12) -> str:
     """Names joined for a message, cut short where there are many."""
     items = [str(name) for name in names]

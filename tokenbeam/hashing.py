@@ -1,5 +1,6 @@
 """The hashes behind order, samples, splits and checksums. Changing one changes users' datasets."""
 
+from collections.abc import Collection
 from itertools import pairwise
 
 import msgspec
@@ -14,6 +15,14 @@ KEYS = 1 << 64
 def fingerprint(*values: object) -> str:
     """A name for whatever these values decide."""
     return xxhash.xxh3_128_hexdigest(msgspec.json.encode(values, order="sorted"))
+
+
+def settings_of(settings: msgspec.Struct, *, but: Collection[str]) -> dict[str, object]:
+    """All fields but those that are known not to matter, so that a new one counts by itself."""
+    fields = msgspec.structs.asdict(settings)
+    for name in but:
+        del fields[name]
+    return fields
 
 
 def hash_text(text: str) -> int:

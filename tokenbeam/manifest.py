@@ -9,7 +9,7 @@ import msgspec
 
 from tokenbeam import storage
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.options import Layout, Reading
+from tokenbeam.options import Encoding, Layout, Reading
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -25,6 +25,7 @@ class Input(msgspec.Struct, frozen=True):
     prefix: str = ""
     config: str | None = None
     commit: str | None = None
+    encoding: Encoding = msgspec.field(default_factory=Encoding)
 
 
 class Source(msgspec.Struct, frozen=True, gc=False):
@@ -127,6 +128,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     tokenizer: TokenizerInfo
     skipped: dict[str, int]
     repaired: int
+    spelled_special: int = 0
     options: Layout
     inputs: list[Input]
     passed_over: list[PassedOver] = []

@@ -19,6 +19,10 @@ DEFAULT_SHARD_TOKENS = 100_000_000
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
 
+def default_markers(template_adds_bos: bool, bos_token: str | int | None) -> str:
+    return "both" if template_adds_bos or bos_token is not None else "eos"
+
+
 def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
 
@@ -76,6 +80,16 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     def extra_fields(self) -> tuple[str, ...]:
         named = (self.id_field, *self.keep_fields)
         return tuple(dict.fromkeys(field for field in named if field is not None))
+
+
+class Encoding(msgspec.Struct, frozen=True, kw_only=True):
+    """How a tokenizer is run. Without `special_tokens`, they are text if few documents have any."""
+
+    engine: str = "auto"
+    special_tokens: str | None = None
+
+    def __post_init__(self) -> None:
+        _check(self, (), engine=ENGINES, special_tokens=(None, *SPECIAL_TOKENS))
 
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True):

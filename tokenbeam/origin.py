@@ -40,6 +40,10 @@ class Origin(msgspec.Struct, kw_only=True):
     def check_unchanged(self) -> None:
         """Raises if an input is no longer what it was when the job began."""
 
+    def to_cover(self) -> list[str]:
+        """The names of all that the units must read whole, in the order of `Coverage.number`."""
+        return []
+
     def dealt(self, numbers: Sequence[int], workers: int) -> list[int]:
         """Orders units so that dealing them round, as the local runner does, gives even shares."""
         # Units of about one weight keep their order, so an early bad record is met early.

@@ -24,8 +24,10 @@ _SAFE = re.compile(rf"{NAME.pattern}(/[\w.-]*\w)?|[\w.-]*\w")
 
 
 class Claim(msgspec.Struct):
-    job: str
+    """`run` is the launch that holds the folder. It is empty while the folder changes hands."""
+
     files: list[str]
+    run: str = ""
 
 
 def read_claim(folder: str) -> Claim | None:
@@ -36,8 +38,12 @@ def read_claim(folder: str) -> Claim | None:
         raise TokenbeamError(f"{folder}/{CLAIM} is damaged. Delete it: {error}") from error
 
 
-def write_claim(folder: str, job: str, files: Iterable[str]) -> None:
-    storage.write_all(f"{folder}/{CLAIM}", msgspec.json.encode(Claim(job, sorted(files))))
+def write_claim(folder: str, run: str, files: Iterable[str]) -> None:
+    uri, data = f"{folder}/{CLAIM}", msgspec.json.encode(Claim(sorted(files), run))
+    try:
+        storage.write_all(uri, data)
+    except FileNotFoundError:  # a second attempt at the same claim cleared the partial files
+        storage.write_all(uri, data)
 
 
 def owned(manifest: Manifest | None, claim: Claim | None) -> set[str]:

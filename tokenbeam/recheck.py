@@ -1,5 +1,6 @@
 """Tokenizes a sample of a dataset's original documents again, with the reference."""
 
+import functools
 import random
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from tokenbeam.errors import TokenbeamError
 from tokenbeam.index import read_index, starts_document
 from tokenbeam.manifest import Manifest, Source, read_sources
 from tokenbeam.ragged import from_arrow
+from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.reference import Reference
 from tokenbeam.unpack import marker_counts
 
@@ -64,11 +66,12 @@ def recheck(folder: str, manifest: Manifest, size: int) -> tuple[int, list[str]]
         raise TokenbeamError(f"{folder} does not say where its source files are.")
     sources, (before, after) = read_sources(folder), marker_counts(manifest)
     datasets = [Dataset(folder, manifest, split) for split in manifest.splits]
-    reference = Reference(datasets[0].tokenizer)
+    reference_for = functools.cache(lambda how: Reference(as_asked(datasets[0].tokenizer, how)))
     count, problems = 0, []
     for dataset in datasets:
         for number, documents in _sample(dataset, size, random.Random()).items():
             originals = dict(_originals(manifest, sources[number], set(documents)))
+            reference = reference_for(manifest.inputs[sources[number].input].encoding)
             for row, document in sorted(documents.items()):
                 ids, original = dataset[document], originals.get(row)
                 if isinstance(original, str):

@@ -1,21 +1,44 @@
-"""Checks a finished dataset against its manifest, and its parts against one another."""
+"""Checks a finished dataset against its manifest, and its parts against one another.
 
-from collections.abc import Iterator
+`check_dataset` looks at all but the shards. `CHECK_SHARDS` then reads each
+shard with its index. What passes both can be read whole, by every reader.
+"""
 
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import msgspec
 import numpy as np
+import pyarrow as pa
 
-from tokenbeam import monitor, ownership, storage
+from tokenbeam import index, monitor, ownership, storage
+from tokenbeam.consistency import file_faults, manifest_faults
 from tokenbeam.dataset import Dataset
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.formats import BARE, get_format
 from tokenbeam.formats.base import ShardInfo
-from tokenbeam.index import read_index
-from tokenbeam.manifest import Manifest, Stored
+from tokenbeam.hashing import KEYS, scramble
+from tokenbeam.manifest import MANIFEST, Manifest, Stored, read_manifest, read_sources
 from tokenbeam.passes import Pass
-from tokenbeam.ragged import Array, from_arrow
+from tokenbeam.ragged import Array, bounds_of, from_arrow
+from tokenbeam.unpack import marker_counts
 
-Check = tuple[str, str, int]  # a folder, a split, and a shard's number
 _BLOCK_TOKENS = 1 << 20
+_MOST_SHOWN = 30
+_MOST_SOURCES = 1 << 31
+
+
+class Check(msgspec.Struct):
+    """One shard to check, and what came of it."""
+
+    folder: str
+    split: str
+    shard: int
+    sources: int  # how many files the dataset was made from
+    problem: str | None = None
+    padding: int = 0
+    text_bytes: int = 0
+    links: int = 0  # see `_unmatched_links`
 
 
 def _sized(folder: str, stored: Stored) -> storage.File:
@@ -68,36 +91,78 @@ def _blocks(dataset: Dataset, number: int) -> Iterator[Array]:
     _compare(file, digest, shard)
 
 
-def _expected_markers(dataset: Dataset, number: int) -> tuple[Array, Array]:
-    """Checks one index file. Returns the positions at which it puts markers, and their ids."""
-    manifest, file = dataset.manifest, dataset.indexes[number]
-    bounds, firsts, links = dataset.pieces(number)
-    starts, ends = bounds[:-1], bounds[1:]
-    documents = len(starts) if firsts is None else len(firsts)
-    if (documents, bounds[-1] - bounds[0]) != (file.documents, file.tokens) or (
-        ends <= starts
-    ).any():
+def _read_columns(dataset: Dataset, number: int) -> dict[str, Array]:
+    """An index file's numbers. Without rows, each piece is a whole document."""
+    file, has_rows = dataset.indexes[number], bool(dataset.manifest.options.seq_len)
+    try:
+        table = index.read_index(dataset.folder, file)
+    except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise TokenbeamError(f"{dataset.folder}/{file.path} cannot be read: {error}") from error
+    wanted = index.schema(has_rows, "id" in table.schema.names)
+    has_nulls = any(column.null_count for column in table.columns)
+    if has_nulls or (table.schema.names, table.schema.types) != (wanted.names, wanted.types):
+        raise TokenbeamError(f"{dataset.folder}/{file.path} has the wrong columns.")
+    whole = {"offset": np.zeros(len(table), np.int32), "next": np.full(len(table), -1)}
+    return whole | {name: from_arrow(table[name]) for name in wanted.names if name != "id"}
+
+
+def _unmatched_links(pieces: dict[str, Array], starts: Array) -> int:
+    """The sum of a hash of each link that leaves a piece, less that of each that one expects.
+
+    Over a split it is zero if every later piece of a document is linked to once, by the piece that
+    ends where it begins. Links then lead forward within a document, and so never in a circle.
+    """
+
+    def hashed(chosen: Array, positions: Array, offsets: Array) -> int:
+        hashes = scramble(positions[chosen])
+        for column in (offsets, pieces["source"], pieces["row"]):
+            hashes = scramble(hashes ^ scramble(column[chosen]))
+        return int(hashes.sum())
+
+    leaving = hashed(pieces["next"] >= 0, pieces["next"], pieces["offset"] + pieces["length"])
+    return leaving - hashed(pieces["offset"] != 0, starts, pieces["offset"])
+
+
+def _check_index(dataset: Dataset, number: int, check: Check) -> tuple[Array, Array]:
+    """Adds one index file to the totals. Returns where it puts markers, and their ids."""
+    file, pieces = dataset.indexes[number], _read_columns(dataset, number)
+    lengths, offsets, is_text = pieces["length"], pieces["offset"], pieces["source"] >= 0
+    bounds = dataset.index_starts[number] + bounds_of(lengths)
+    is_first, is_last = is_text & (offsets == 0), is_text & (pieces["next"] < 0)
+    before, after = marker_counts(dataset.manifest)
+    may_pad = dataset.manifest.options.packing == "best-fit"
+    if (
+        (is_first.sum(), bounds[-1] - bounds[0]) != (file.documents, file.tokens)
+        or (lengths < 1).any()
+        or (offsets + lengths <= before + after)[is_last].any()
+        or not (may_pad or is_text.all())
+    ):
         raise TokenbeamError(f"{dataset.folder}/{file.path} is at odds with its shard's totals.")
-    if firsts is not None and links is not None:
-        is_text = from_arrow(read_index(dataset.folder, file, ["source"])["source"]) >= 0
-        starts, ends = starts[firsts], ends[is_text & (links < 0)]
-    starts = starts[: len(starts) * (manifest.markers in ("bos", "both"))]
-    ends = ends[: len(ends) * (manifest.markers in ("eos", "both"))]
-    ids = np.repeat(
-        [manifest.tokenizer.bos_id or 0, manifest.tokenizer.eos_id or 0], [len(starts), len(ends)]
-    )
-    positions = np.concatenate([starts, ends - 1])
+    if pieces["source"].max() >= check.sources:
+        raise TokenbeamError(f"{dataset.folder}/{file.path} names a source that is not listed.")
+    check.padding += int(lengths[~is_text].sum(dtype=np.int64))
+    check.text_bytes += int(pieces["bytes"][is_first].sum(dtype=np.int64))
+    check.links += _unmatched_links(pieces, bounds[:-1])
+
+    info, nowhere = dataset.manifest.tokenizer, np.zeros(0, np.int64)
+    starts = bounds[:-1][is_first] if before else nowhere
+    ends = bounds[1:][is_last] - 1 if after else nowhere
+    ids = [-1 if id is None else id for id in (info.bos_id, info.eos_id)]
+    positions = np.concatenate([starts, ends])
     order = np.argsort(positions, kind="stable")
-    return positions[order], ids[order]
+    return positions[order], np.repeat(ids, [len(starts), len(ends)])[order]
 
 
-def _check_shard(dataset: Dataset, number: int) -> None:
+def _check_shard(dataset: Dataset, check: Check) -> None:
+    number = check.shard
     shard, at = dataset.shards[number], dataset.shard_starts[number]
     for sidecar in shard.sidecars:
         check_file(dataset.folder, sidecar)
     uri, vocab_size = f"{dataset.folder}/{shard.path}", dataset.manifest.tokenizer.vocab_size
-    index = dataset.index_starts.index(at)
-    positions, ids = _expected_markers(dataset, index)
+    described = dataset.index_starts.index(at)
+    positions, ids = _check_index(dataset, described, check)
     meter, problem = monitor.Meter("verify"), None
     for block in _blocks(dataset, number):  # to the end, since a wrong checksum explains the rest
         unsigned, stop = block.view(f"u{block.itemsize}"), at + len(block)
@@ -110,12 +175,12 @@ def _check_shard(dataset: Dataset, number: int) -> None:
         while True:
             here = slice(*positions.searchsorted([at, stop]))
             if (block[positions[here] - at] != ids[here]).any() and not problem:
-                path = dataset.indexes[index].path
+                path = dataset.indexes[described].path
                 problem = f"{uri} has no marker where its index, {path}, puts a document's edge."
-            if dataset.index_starts[index + 1] >= stop:
+            if dataset.index_starts[described + 1] >= stop:
                 break
-            index += 1
-            positions, ids = _expected_markers(dataset, index)
+            described += 1
+            positions, ids = _check_index(dataset, described, check)
         at = stop
         meter.add(len(block), len(block))
     meter.add(0, 0, flush=True)
@@ -123,49 +188,46 @@ def _check_shard(dataset: Dataset, number: int) -> None:
         raise TokenbeamError(problem)
 
 
-def _checks(manifest: Manifest, folder: str) -> list[Check]:
-    return [
-        (folder, name, n)
-        for name, split in manifest.splits.items()
-        for n in range(len(split.stream))
-    ]
+def _checks(datasets: dict[str, Manifest], _: object) -> Iterator[Check]:
+    for folder, manifest in datasets.items():
+        sources = _MOST_SOURCES  # if their list is damaged, which `check_dataset` reports
+        with contextlib.suppress(TokenbeamError, ValueError, msgspec.DecodeError):
+            sources = len(read_sources(folder))
+        for name, split in manifest.splits.items():
+            yield from (Check(folder, name, n, sources) for n in range(len(split.stream)))
 
 
-def _problem(manifest: Manifest, check: Check) -> str | None:
-    """What is wrong with one shard, its index or its sidecars."""
-    folder, split, number = check
+def _run_check(datasets: dict[str, Manifest], task: Check) -> Check:
+    check = msgspec.structs.replace(task)
     try:
-        _check_shard(Dataset(folder, manifest, split, mapped=False), number)
+        _check_shard(Dataset(task.folder, datasets[task.folder], task.split, mapped=False), check)
     except TokenbeamError as error:
-        return str(error)
-    return None
+        check.problem = str(error)
+    return check
 
 
-def _problems(manifest: Manifest, folder: str, results: list[str | None]) -> list[str]:
-    return list(dict.fromkeys(filter(None, results)))
+def _problems(datasets: dict[str, Manifest], _: object, checks: list[Check]) -> list[str]:
+    if problems := [check.problem for check in checks if check.problem]:
+        return list(dict.fromkeys(problems))
+    for folder, manifest in datasets.items():
+        for name, split in manifest.splits.items():
+            own = [check for check in checks if (check.folder, check.split) == (folder, name)]
+            totals = sum(check.padding for check in own), sum(check.text_bytes for check in own)
+            if totals != (split.padding, split.text_bytes):
+                problems.append(f"{folder}/{MANIFEST}: the totals of {name} differ from its index.")
+            if sum(check.links for check in own) % KEYS:
+                problems.append(f"{folder}/index: the pieces of {name} do not link up.")
+    return problems
 
 
-CHECK_SHARDS: Pass[Manifest, str] = Pass("CheckShards", _checks, _problem, _problems)
+CHECK_SHARDS: Pass[dict[str, Manifest], object] = Pass(
+    "CheckShards", _checks, _run_check, _problems
+)
 
 
-def check_totals(folder: str, manifest: Manifest) -> None:
-    for name, split in manifest.splits.items():
-        sums = [(split.documents, [shard.documents for shard in split.stream])]
-        sums.append((split.tokens, [shard.tokens for shard in split.shards]))
-        for shard in split.stream:
-            sums.append((shard.documents, [index.documents for index in shard.indexes]))
-            sums.append((shard.tokens, [index.tokens for index in shard.indexes]))
-        if any(total != sum(parts) for total, parts in sums):
-            raise TokenbeamError(f"{folder}/manifest.json: the totals of {name} do not add up.")
-
-
-def check_folder(folder: str, manifest: Manifest) -> list[str]:
-    """What is wrong apart from the shards: strays, and the files about the whole dataset."""
-    named = {file.path for file in manifest.stored()}
-    strays = ownership.claimed_by_trainer(manifest.format, storage.walk(folder, 2)) - named
-    problems = [
-        f"{folder}/{name} is a stray: the manifest does not list it." for name in sorted(strays)
-    ]
+def check_dataset(folder: str, manifest: Manifest) -> list[str]:
+    """What is wrong apart from the shards. Raises if the manifest cannot even be followed."""
+    refuse_damage([f"{folder}/{MANIFEST}: {fault}." for fault in manifest_faults(manifest)])
 
     def problem(stored: Stored) -> str | None:
         try:
@@ -174,4 +236,24 @@ def check_folder(folder: str, manifest: Manifest) -> list[str]:
             return str(error)
         return None
 
-    return problems + list(filter(None, storage.overlapped(folder, problem, manifest.files)))
+    problems = list(filter(None, storage.overlapped(folder, problem, manifest.files)))
+    problems = problems or [f"{folder}/{MANIFEST}: {f}." for f in file_faults(folder, manifest)]
+    named = {file.path for file in manifest.stored()}
+    strays = ownership.claimed_by_trainer(manifest.format, storage.walk(folder, 2)) - named
+    lines = [f"{folder}/{name} is a stray: the manifest does not list it." for name in strays]
+    return problems + sorted(lines)
+
+
+def checked_manifest(folder: str) -> Manifest:
+    """The manifest of a dataset that passes `check_dataset`."""
+    manifest = read_manifest(folder)
+    refuse_damage(check_dataset(folder, manifest))
+    return manifest
+
+
+def refuse_damage(problems: Sequence[str]) -> None:
+    if problems:
+        lines = list(problems[:_MOST_SHOWN])
+        if len(problems) > _MOST_SHOWN:
+            lines.append(f"and {len(problems) - _MOST_SHOWN:,} more")
+        raise TokenbeamError("\n  ".join(["The dataset is not whole:", *lines]))

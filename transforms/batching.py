@@ -99,9 +99,11 @@ class _BatchIds(_Batch):
         names = dict.fromkeys(name for one in elements for name in one.fields)
         fields = {name: [one.fields.get(name) for one in elements] for name in names}
         sizes = np.array([one.text_bytes for one in elements], np.int64)
-        return Tokens(ids, sizes, fields, Trail.loose(len(ids))).leave_out(
-            "no_tokens", ids.lengths == 0
-        )
+        made_by = {one.tokenizer for one in elements} - {None}
+        if len(made_by) > 1:
+            raise TokenbeamError("These documents were tokenized by different tokenizers.")
+        batch = Tokens(ids, sizes, fields, Trail.loose(len(ids)), None, next(iter(made_by), None))
+        return batch.leave_out("no_tokens", ids.lengths == 0)
 
 
 def as_batches(elements: PCollection[Any]) -> PCollection[Tokens]:

@@ -10,9 +10,10 @@ import numpy as np
 from apache_beam.coders.typecoders import registry
 
 from tokenbeam.batches import BadRecord, Documents, TokenizedDocument, Tokens, Trail
+from tokenbeam.coverage import Coverage
 from tokenbeam.ragged import Ragged
 
-_STRUCTS = (Documents, Tokens, TokenizedDocument, Trail, Ragged, BadRecord)
+_STRUCTS = (Documents, Tokens, TokenizedDocument, Trail, Ragged, BadRecord, Coverage)
 _ARRAY, _COUNTER, _FIELDS = range(len(_STRUCTS), len(_STRUCTS) + 3)
 
 
@@ -27,7 +28,7 @@ def _pack(value: Any) -> Any:
         return msgspec.msgpack.Ext(_COUNTER, msgspec.msgpack.encode(dict(value)))
     if isinstance(value, dict) and value:  # users' own fields, which may be of any type
         return msgspec.msgpack.Ext(_FIELDS, pickle.dumps(value))
-    if isinstance(value, list) and value and isinstance(value[0], BadRecord):
+    if isinstance(value, list) and value and isinstance(value[0], _STRUCTS):
         return [_pack(inner) for inner in value]
     return value
 

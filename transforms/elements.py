@@ -31,7 +31,7 @@ class ToRecords(beam.PTransform[PCollection[Documents], PCollection[dict[str, An
 def _documents(batch: Tokens) -> Iterator[TokenizedDocument]:
     for i, (size, *values) in enumerate(zip(batch.text_bytes.tolist(), *batch.fields.values())):
         yield TokenizedDocument(
-            batch.ids[i], dict(zip(batch.fields, values)), size, batch.trail.split
+            batch.ids[i], dict(zip(batch.fields, values)), size, batch.trail.split, batch.tokenizer
         )
 
 

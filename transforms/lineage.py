@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from apache_beam.pvalue import PCollection
 
+from tokenbeam.options import Encoding
 from tokenbeam.origin import Origin
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.transforms.shipping import Shipped
@@ -19,7 +20,7 @@ T = TypeVar("T")
 class Lineage:
     origin: Shipped[Origin] | None = None
     tokenizer: FrozenTokenizer | None = None
-    reference_only: bool = False
+    encoding: Encoding = dataclasses.field(default_factory=Encoding)
 
 
 def lineage_of(collection: PCollection[Any]) -> Lineage:

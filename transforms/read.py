@@ -9,11 +9,10 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from tokenbeam import monitor, storage
 from tokenbeam.batches import Documents, Tokens, Trail
-from tokenbeam.blend import LIMITS, Blend, Quotas, make_blend
+from tokenbeam.blend import CHECK_INGREDIENTS, LIMITS, Blend, Quotas, make_blend
 from tokenbeam.corpus.corpus import Corpus, find_corpus
 from tokenbeam.corpus.pretokenized import read_ids
 from tokenbeam.dataset import dataset_tokenizer
-from tokenbeam.manifest import read_manifest
 from tokenbeam.options import Reading, Selection
 from tokenbeam.origin import Origin
 from tokenbeam.shuffle.schedule import SMALL
@@ -22,6 +21,7 @@ from tokenbeam.transforms.lineage import Lineage, with_lineage
 from tokenbeam.transforms.passes import Numbered, RunPass, spread, start
 from tokenbeam.transforms.runners import prepare, workers_of
 from tokenbeam.transforms.shipping import Shipped
+from tokenbeam.verify import checked_manifest
 
 Path = str | os.PathLike[str]
 _READING = Reading()
@@ -45,6 +45,8 @@ def _units(begin: PBegin, origin: Shipped[Origin], skip: Collection[int]) -> PCo
     pending = [n for n in range(len(source.units)) if n not in skip]
     order = Shipped(source.dealt(pending, workers_of(pipeline)), pipeline)
     quotas = start(pipeline, Quotas())
+    if isinstance(source, Blend):
+        quotas |= RunPass(CHECK_INGREDIENTS, origin, parallel=True)
     if isinstance(source, Blend) and source.shares:
         for step in LIMITS:
             quotas |= RunPass(step, origin, parallel=source.weight > SMALL)
@@ -129,7 +131,9 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
         return with_lineage(documents, Lineage(shipped))
 
 
-def _tokens(task: Numbered, origin: Shipped[Blend | Corpus], vocab_size: int) -> Iterator[Tokens]:
+def _tokens(
+    task: Numbered, origin: Shipped[Blend | Corpus], vocab_size: int, sha256: str
+) -> Iterator[Tokens]:
     source, meter = origin.get(), monitor.Meter("read")
     if not task[1]:
         yield Tokens.empty()
@@ -141,6 +145,7 @@ def _tokens(task: Numbered, origin: Shipped[Blend | Corpus], vocab_size: int) ->
         else read_ids(source, unit, vocab_size)
     ):
         meter.add(batch.trail.progress, len(batch.ids.values), batch.trail.ends_unit)
+        batch.tokenizer = sha256
         yield batch
 
 
@@ -165,7 +170,7 @@ class ReadTokens(beam.PTransform[PBegin, PCollection[Tokens]]):
         return vars(self) | {"_given": None}
 
     def _open(self, workers: int) -> tuple[Blend, FrozenTokenizer, Collection[int]]:
-        manifest = read_manifest(folder := storage.absolute(self._folder))
+        manifest = checked_manifest(folder := storage.absolute(self._folder))
         blend = make_blend({folder: manifest}, None, markers=0, seed=0, workers=workers)
         return blend, dataset_tokenizer(folder, manifest), ()
 
@@ -173,7 +178,7 @@ class ReadTokens(beam.PTransform[PBegin, PCollection[Tokens]]):
         prepare(begin)
         origin, tokenizer, skip = self._given or self._open(workers_of(begin.pipeline))
         shipped: Shipped[Any] = Shipped(origin, begin.pipeline)
-        read = beam.FlatMap(_tokens, shipped, tokenizer.vocab_size)
+        read = beam.FlatMap(_tokens, shipped, tokenizer.vocab_size, tokenizer.sha256)
         return with_lineage(
             _units(begin, shipped, skip) | "Read" >> read, Lineage(shipped, tokenizer)
         )

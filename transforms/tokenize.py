@@ -9,11 +9,11 @@ from apache_beam.pvalue import PCollection
 
 from tokenbeam import monitor
 from tokenbeam.batches import Documents, Tokens
-from tokenbeam.errors import UsageError
-from tokenbeam.options import ENGINES, Reading
+from tokenbeam.corpus.corpus import Corpus
+from tokenbeam.corpus.special import refuse_ambiguous_text
+from tokenbeam.options import Encoding, Reading
 from tokenbeam.origin import Origin
-from tokenbeam.tokenizer.encode import tokenize
-from tokenbeam.tokenizer.engine import load_engine
+from tokenbeam.tokenizer.encode import as_asked, tokenize
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import DEFAULT, load_tokenizer
 from tokenbeam.transforms.batching import BatchTexts
@@ -27,11 +27,11 @@ class _TokenizeFn(beam.DoFn):
         self,
         tokenizer: Shipped[FrozenTokenizer],
         origin: Shipped[Origin] | None,
-        reference_only: bool,
+        encoding: Encoding,
         skip_bad: bool,
     ) -> None:
         self._tokenizer, self._origin = tokenizer, origin
-        self._reference_only, self._skip_bad = reference_only, skip_bad
+        self._encoding, self._skip_bad = encoding, skip_bad
         self._counters = [
             Metrics.counter("tokenbeam", name) for name in ("documents", "bytes", "tokens")
         ]
@@ -44,8 +44,7 @@ class _TokenizeFn(beam.DoFn):
         return origin.sources[number].file(origin.inputs).uri if origin else "An element"
 
     def process(self, batch: Documents) -> Iterator[Tokens]:
-        engine = load_engine(self._tokenizer.get(), self._reference_only)
-        tokens = tokenize(batch, engine, self._skip_bad, self._file)
+        tokens = tokenize(batch, self._tokenizer.get(), self._encoding, self._skip_bad, self._file)
         amounts = (len(tokens.ids), int(tokens.text_bytes.sum()), len(tokens.ids.values))
         for counter, amount in zip(self._counters, amounts):
             counter.inc(amount)
@@ -66,6 +65,8 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Tokens]]):
         text_field: Where a dict has its text.
         on_bad_record: `fail` or `skip`. By default, what `ReadDocuments` was told, or else `fail`.
         engine: `auto` for the fastest exact one, or `reference`.
+        special_tokens: What text that spells one becomes: `text`, or with `keep` that token. By
+            default it is text, and files in which most documents spell one are refused.
     """
 
     def __init__(
@@ -75,13 +76,13 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Tokens]]):
         text_field: str = "text",
         on_bad_record: str | None = None,
         engine: str = "auto",
+        special_tokens: str | None = None,
     ) -> None:
         super().__init__()
-        if engine not in ENGINES:
-            raise UsageError(f"engine must be one of {', '.join(ENGINES)}, not {engine}.")
+        self._encoding = Encoding(engine=engine, special_tokens=special_tokens)
         Reading(on_bad_record=on_bad_record or "fail")  # checks it
         self._tokenizer, self._text_field = tokenizer, text_field
-        self._on_bad_record, self._reference_only = on_bad_record, engine == "reference"
+        self._on_bad_record = on_bad_record
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tokenizer": None}
@@ -89,12 +90,17 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Tokens]]):
     def expand(self, elements: PCollection[Any]) -> PCollection[Tokens]:
         prepare(elements)
         origin, tokenizer = lineage_of(elements).origin, load_tokenizer(self._tokenizer)
+        tokenizer = as_asked(tokenizer, self._encoding)
+        if origin and not self._encoding.special_tokens:
+            corpus = origin.get()
+            if isinstance(corpus, Corpus) and not corpus.is_unambiguous:
+                refuse_ambiguous_text(corpus, tokenizer)
         action = self._on_bad_record or (origin.get().reading.on_bad_record if origin else "fail")
         if elements.element_type is not Documents:
             batch = beam.ParDo(BatchTexts(self._text_field, action)).with_output_types(Documents)
             elements |= "Batch" >> batch
         shipped = Shipped(tokenizer, elements.pipeline)
-        encode = beam.ParDo(_TokenizeFn(shipped, origin, self._reference_only, action == "skip"))
+        encode = beam.ParDo(_TokenizeFn(shipped, origin, self._encoding, action == "skip"))
         return with_lineage(
-            elements | "Encode" >> encode, Lineage(origin, tokenizer, self._reference_only)
+            elements | "Encode" >> encode, Lineage(origin, tokenizer, self._encoding)
         )

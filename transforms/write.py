@@ -20,6 +20,7 @@ from tokenbeam.shuffle.collect import Collector, Summary
 from tokenbeam.shuffle.job import Job, make_job
 from tokenbeam.shuffle.plan import Plan, start_plan
 from tokenbeam.shuffle.schedule import schedule
+from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_batches
 from tokenbeam.transforms.lineage import lineage_of
@@ -119,19 +120,21 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
         )
         if tokenizer is None:
             raise UsageError("WriteTokenShards needs `tokenizer` here: the one that made the ids.")
+        if lineage.tokenizer and lineage.tokenizer.sha256 != tokenizer.sha256:
+            raise UsageError(
+                f"These tokens were made by {lineage.tokenizer.name}, not by {tokenizer.name}."
+            )
+        tokenizer = as_asked(tokenizer, lineage.encoding)
         origin = lineage.origin.get() if lineage.origin else _collection(self._id_field)
         if self._id_field not in (None, origin.reading.id_field):
             raise UsageError("Give id_field to ReadDocuments, which reads it.")
         places = (self._output, self._work_dir or None)
-        return make_job(
-            origin, tokenizer, self._layout, *places, self._overwrite, lineage.reference_only
-        )
+        return make_job(origin, tokenizer, self._layout, *places, self._overwrite, lineage.encoding)
 
     def expand(self, tokens: PCollection[Any]) -> PCollection[Manifest]:
         prepare(tokens)
         job = self._job(tokens)
-        if not output.check_output(job):
-            output.reopen(job)
+        output.check_output(job)
         shipped = Shipped(job, tokens.pipeline)
         write = beam.ParDo(_WriteParts(shipped)).with_output_types(Any)
         summaries = as_batches(tokens) | "WriteParts" >> write

@@ -15,6 +15,7 @@ from tokenbeam.corpus.batcher import Batcher
 from tokenbeam.corpus.match import Matcher
 from tokenbeam.corpus.scan import Bad, Records, Scan
 from tokenbeam.corpus.units import Unit, cut_units, scan_of, weight_of
+from tokenbeam.coverage import Coverage
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.hashing import fingerprint, hash_text
 from tokenbeam.options import Reading, Selection
@@ -69,6 +70,7 @@ def _reject(scan: Scan, row: int, place: int, bad: Bad) -> BadRecord:
 
 class Corpus(Origin, kw_only=True):
     units: Sequence[Unit] = ()
+    is_unambiguous: bool = False  # its special tokens have been looked at
 
     def file(self, source: int) -> File:
         return self.sources[source].file(self.inputs)
@@ -77,6 +79,9 @@ class Corpus(Origin, kw_only=True):
         files = [source.file(self.inputs) for source in self.sources]
         storage.overlapped(files[0].uri, check_unchanged, files)
 
+    def to_cover(self) -> list[str]:
+        return [] if self.reading.max_documents else [source.name for source in self.sources]
+
     def scans(self, number: int) -> Iterator[tuple[int, Scan]]:
         """Small files are fetched some at a time, so that their waits overlap."""
         unit = self.units[number]
@@ -84,10 +89,7 @@ class Corpus(Origin, kw_only=True):
             sources = unit.sources[at : at + _FETCHED_FILES]
             scans = [scan_of(self.file(source), self.reading, unit) for source in sources]
             storage.overlapped(scans[0].file.uri, _fetch_if_small, scans)
-            for source, scan in zip(sources, scans):
-                yield source, scan
-                if scan.content is None:
-                    check_unchanged(scan.file)
+            yield from zip(sources, scans)
 
     def read(self, number: int) -> Iterator[Documents]:
         """One unit's documents. The last batch says so, and may be empty."""
@@ -100,15 +102,17 @@ class Corpus(Origin, kw_only=True):
 
         for source, scan in self.scans(number):
             salt, reject = hash_text(self.sources[source].name), functools.partial(_reject, scan)
+            taken = 0
             for records in records_of(scan):
                 if tracker.jumps_to(scan):
                     yield take(ends_run=True)
+                taken += len(records.rows)
                 batcher.add(records, reject, source, salt)
                 if batcher.wanted == 0:
                     break
                 if batcher.full:
                     yield take()
-            tracker.passed(scan)
+            tracker.passed(scan, taken)
             if batcher.wanted == 0:
                 break
         yield take(ends_unit=True)
@@ -139,13 +143,21 @@ class Tracker:
         self._scan: Scan | None = None
         self._run: int | None = None
         self._batches = self._passed = self._reported = self._lines = 0
+        self._covered: list[Coverage] = []
 
     def jumps_to(self, scan: Scan) -> bool:
         """Whether the scan's latest records lie apart from those before."""
         before, self._scan, self._run = self._run, scan, scan.stripe.run
         return before is not None and before != self._run
 
-    def passed(self, scan: Scan) -> None:
+    def passed(self, scan: Scan, records: int | None = None) -> None:
+        """Ends a file. Without `records`, its spans count them."""
+        if scan.content is None:  # or else it was checked when it was fetched
+            check_unchanged(scan.file)
+        if records is None:
+            records = sum(stop - start for start, stop in scan.spans)
+        source = self._unit.sources[len(self._covered)]
+        self._covered.append(Coverage(source, scan.spans, scan.end, records))
         self._passed += scan.file.size
         self._scan, self._lines = None, scan.lines
 
@@ -158,6 +170,7 @@ class Tracker:
         trail.unit, trail.number, trail.lines = self._number, self._batches, self._lines
         trail.split = self._corpus.sources[unit.sources[0]].split
         trail.ends_run, trail.ends_unit, trail.continues = ends_run, ends_unit, unit.continues
+        trail.covered = self._covered if ends_unit else []
         trail.progress = max(0, done - self._reported)
         self._batches, self._reported = self._batches + 1, self._reported + trail.progress
 

@@ -8,7 +8,7 @@ from tokenbeam import storage
 from tokenbeam.corpus import columnar, jsonl
 from tokenbeam.corpus.names import classify
 from tokenbeam.corpus.scan import Scan, Stripe
-from tokenbeam.hashing import fingerprint
+from tokenbeam.hashing import fingerprint, settings_of
 from tokenbeam.options import Reading
 from tokenbeam.origin import UnitInfo, unit_size
 from tokenbeam.storage import File
@@ -125,9 +125,9 @@ def cut_units(
             units.append(Unit(name="", weight=weight, sources=numbers))
     else:
         units = list(cutter.cut(splits))
-    # What is done with bad records is left out, so that a run which skips them keeps earlier work.
-    shaping = (reading.text_field, reading.id_field, reading.file_type, reading.separator)
+    # A unit with no bad record is the same either way, so a run that skips them keeps earlier work.
+    settings = settings_of(reading, but=["on_bad_record"])
     for unit in units:
         read = [(files[n], names[n], splits[n]) for n in unit.sources]
-        unit.name = fingerprint(unit, read, shaping, reading.max_documents)
+        unit.name = fingerprint(unit, read, settings)
     return units

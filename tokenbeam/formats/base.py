@@ -19,6 +19,7 @@ class Page(msgspec.Struct):
     """A stretch of a shard: its rows of the index, and its tokens in the format's type."""
 
     index: pa.Table
+    keys: Array  # the shuffle key of each row's document
     blocks: Callable[[], Iterable[Array]]
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 
 from isal import igzip
@@ -12,13 +11,18 @@ from tokenbeam.manifest import Manifest
 from tokenbeam.ragged import bounds_of, from_arrow
 from tokenbeam.storage import Sink
 
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]|^[=+@-]")
 _CSV_ROWS = 1 << 16
+
+
+def _escaped(character: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in character.encode())
 
 
 def _cell(text: str) -> str:
     """OLMo reads the CSV by lines, and spreadsheets run cells that look like formulas."""
-    return _UNSAFE.sub(lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), text)
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else _escaped(c) for c in text)
+    return _escaped(text[0]) + text[1:] if text.startswith(("=", "+", "@", "-")) else text
 
 
 class Olmo(Format):

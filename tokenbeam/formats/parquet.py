@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenbeam import storage
+from tokenbeam.errors import TokenbeamError
 from tokenbeam.formats.base import Format, Page, ShardInfo, TokenFile
 from tokenbeam.manifest import Shard
 from tokenbeam.ragged import Array, bounds_of, from_arrow, to_arrow
@@ -59,12 +60,14 @@ def _row_groups(shard: ShardInfo, pages: Iterator[Page]) -> Iterator[list[pa.Arr
 
 
 class _ParquetTokens:
-    def __init__(self, file: storage.File) -> None:
+    def __init__(self, file: storage.File, tokens: int) -> None:
         self._file = file
         with storage.Stream(file) as stream:
             self._footer = pq.read_metadata(stream)
         groups = map(self._footer.row_group, range(self._footer.num_row_groups))
         self._starts = bounds_of([group.column(0).num_values for group in groups]).tolist()
+        if self._starts[-1] != tokens:
+            raise TokenbeamError(f"{file.uri} has {self._starts[-1]:,} tokens, not {tokens:,}.")
 
     def read(self, first: int, stop: int) -> Array:
         with storage.Stream(self._file) as stream:
@@ -106,4 +109,4 @@ class Parquet(Format):
                 writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
 
     def open(self, uri: str, shard: Shard, dtype: np.dtype[Any], mapped: bool) -> TokenFile:
-        return _ParquetTokens(storage.File(uri, shard.bytes))
+        return _ParquetTokens(storage.File(uri, shard.bytes), shard.tokens)

@@ -10,7 +10,9 @@ import numpy as np
 
 from tokenbeam import storage
 from tokenbeam.batches import BadRecord, Tokens
+from tokenbeam.corpus.ids import LONG_ID, LONGEST_ID, id_bytes
 from tokenbeam.counts import Counts, by_split
+from tokenbeam.coverage import Coverage
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.hashing import content_hashes, fingerprint, salted
 from tokenbeam.ragged import Array, Ragged, bounds_of
@@ -19,6 +21,15 @@ from tokenbeam.shuffle.parts import DOCUMENT_COST, ENTRY, Part, Pile, part_uri, 
 
 PART_COST = 1 << 25
 _HELD_REJECTS = 100_000
+_ID_BYTES_A_TOKEN = 2
+
+
+class Rejects(msgspec.Struct):
+    """A file of bad records, beside the parts."""
+
+    name: str
+    size: int
+    checksum: str
 
 
 class Summary(msgspec.Struct):
@@ -27,19 +38,14 @@ class Summary(msgspec.Struct):
     name: str
     parts: list[Part] = []
     counts: Counts = msgspec.field(default_factory=Counts)
-    rejects: list[storage.File] = []
+    rejects: list[Rejects] = []
     lines: int = 0
+    covered: list[Coverage] = []
     engine: str | None = None
-    max_document_bytes: int = 0
 
 
 def summary_name(job: Job, unit: int) -> str:
     return fingerprint(job.parts_id, job.origin.units[unit].name)
-
-
-def _id_bytes(value: object) -> bytes:
-    text = msgspec.json.encode(value).decode() if isinstance(value, dict | list) else value
-    return b"" if text is None else str(text).encode(errors="replace")
 
 
 class _Buffer:
@@ -69,7 +75,9 @@ class _Buffer:
         entries["length"] = batch.ids.lengths + job.markers.count
         entries["bytes"] = batch.text_bytes
         if job.id_field:
-            self._ids.append(Ragged.of_bytes(list(map(_id_bytes, batch.field(job.id_field)))))
+            self._ids.append(Ragged.of_bytes(list(map(id_bytes, batch.field(job.id_field)))))
+            if not job.origin.units and self._ids[-1].lengths.max() > LONGEST_ID:
+                raise TokenbeamError(f"An element cannot be written: {LONG_ID.detail}.")
         if job.origin.units:
             keys = salted(trail.identities, job.layout.seed) if batch.keys is None else batch.keys
             entries["key"], entries["source"], entries["row"] = keys, trail.sources, trail.rows
@@ -82,6 +90,8 @@ class _Buffer:
             self.order = (file, int(trail.places[0]))
         self._entries.append(entries)
         self._used, self.cost = end, self.cost + len(values) + DOCUMENT_COST * len(entries)
+        if job.id_field:
+            self.cost += len(self._ids[-1].values) // _ID_BYTES_A_TOKEN
 
     def pile(self) -> Pile:
         entries, markers = np.concatenate(self._entries), self._job.markers
@@ -117,7 +127,7 @@ class Collector:
             summary_name(job, unit) if job.origin.units and unit is not None else uuid.uuid4().hex
         )
         self._expected = (unit, 0)
-        return Summary(name, max_document_bytes=job.origin.reading.max_document_bytes)
+        return Summary(name)
 
     def add(self, batch: Tokens) -> Summary | None:
         """Returns the unit's summary if the batch ends it."""
@@ -129,11 +139,12 @@ class Collector:
             if (trail.unit, trail.number) != self._expected:
                 raise TokenbeamError("This runner did not keep a work unit's batches together.")
             self._expected = (trail.unit, trail.number + 1)
-        elif len(batch.ids.values) and int(batch.ids.values.max()) >= job.tokenizer.vocab_size:
+        elif batch.ids.values.max(initial=0) >= job.tokenizer.vocab_size:
             raise TokenbeamError(f"Some ids are outside the vocabulary of {job.tokenizer.name}.")
         splits = list(by_split(batch, job.layout.val_fraction))
         summary.counts.add(Counts.of(batch, job.markers.count, splits))
         summary.lines, summary.engine = trail.lines, batch.engine or summary.engine
+        summary.covered = summary.covered + trail.covered
         self._bad += trail.bad if job.origin.units else [bad.placed(trail) for bad in trail.bad]
         for split, documents in splits:
             if len(documents.ids):
@@ -147,8 +158,7 @@ class Collector:
         return None
 
     def _flush(self, summary: Summary) -> None:
-        # Attempts that may cut a unit differently must not share a name.
-        stem = f"{summary.name}-{summary.max_document_bytes}"
+        stem = summary.name
         for split, buffer in self._buffers.items():
             if buffer.cost:
                 part = write_part(
@@ -158,9 +168,10 @@ class Collector:
                 summary.parts.append(part)
                 buffer.clear()
         if self._bad:
-            uri = part_uri(self._job, f"{stem}-rejects-{len(summary.rejects)}")
-            digest = storage.write_all(uri, msgspec.json.Encoder().encode_lines(self._bad))
-            summary.rejects.append(storage.File(uri, digest.size))
+            name = f"{stem}-rejects-{len(summary.rejects)}"
+            lines = msgspec.json.Encoder().encode_lines(self._bad)
+            digest = storage.write_all(part_uri(self._job, name), lines, durable=False)
+            summary.rejects.append(Rejects(name, digest.size, digest.checksum))
             self._bad = []
 
     def finish(self) -> Summary | None:
@@ -188,7 +199,7 @@ def finished_units(job: Job) -> set[int]:
     files = storage.walk(f"{job.work}/parts")
     reading = job.origin.reading
 
-    def is_whole(part: Part) -> bool:
+    def is_whole(part: Part | Rejects) -> bool:
         file = files.get(part.name)
         if file is None or file.size != part.size:
             return False
@@ -199,15 +210,7 @@ def finished_units(job: Job) -> set[int]:
         summary = read_summary(job, name) if f"{name}.json" in files else None
         if summary is None or (summary.rejects and reading.on_bad_record == "fail"):
             return False
-        limit = reading.max_document_bytes
-        if limit < summary.max_document_bytes or (
-            limit > summary.max_document_bytes and summary.rejects
-        ):
-            return False
-        listed = {file.uri for file in files.values()} if summary.rejects else set()
-        return all(file.uri in listed for file in summary.rejects) and all(
-            map(is_whole, summary.parts)
-        )
+        return all(map(is_whole, (*summary.parts, *summary.rejects)))
 
     units = range(len(job.origin.units))
     return {n for n, done in zip(units, storage.overlapped(job.work, is_finished, units)) if done}

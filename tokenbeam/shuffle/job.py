@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import platform
+import uuid
 from typing import Any
 
 import msgspec
@@ -12,8 +13,8 @@ from tokenbeam import storage
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import BARE, get_format
 from tokenbeam.formats.base import Format
-from tokenbeam.hashing import fingerprint
-from tokenbeam.options import DEFAULT_SHARD_TOKENS, Layout
+from tokenbeam.hashing import fingerprint, settings_of
+from tokenbeam.options import DEFAULT_SHARD_TOKENS, Encoding, Layout
 from tokenbeam.origin import Origin, in_order
 from tokenbeam.paths import WORK
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
@@ -21,7 +22,15 @@ from tokenbeam.tokenizer.markers import Markers, choose_markers, find_token
 from tokenbeam.version import VERSION
 
 # Those that decide ids, a token file's bytes, or where one stripe of a file ends.
-LIBRARIES = ("fastokens", "tokenizers", "tiktoken", "numpy", "pyarrow", "isal", "msgspec", "xxhash")
+LIBRARIES = (
+    *("fastokens", "sentencepiece", "tokenizers", "tiktoken"),
+    *("isal", "msgspec", "numpy", "pyarrow", "xxhash"),
+)
+# These act on finished parts alone. A format's choice of markers counts through `Job.markers`.
+_AFTER_PARTS = (
+    *("format", "name", "shard_tokens", "num_shards"),
+    *("max_tokens", "seq_len", "packing", "pad_token"),
+)
 
 
 @functools.cache
@@ -58,10 +67,12 @@ def splits_of(origin: Origin, layout: Layout) -> list[str]:
 class Job(msgspec.Struct, kw_only=True):
     id: str  # the same for jobs that write the same dataset
     parts_id: str  # the same for jobs that make the same parts of the same unit
+    run: str  # this launch alone
     origin: Origin
     output: str
     work: str
     overwrite: bool
+    encoding: Encoding
     layout: Layout
     tokenizer: FrozenTokenizer
     markers: Markers
@@ -101,7 +112,7 @@ def make_job(
     output: str,
     work_dir: str | None = None,
     overwrite: bool = False,
-    reference_only: bool = False,
+    encoding: Encoding | None = None,
 ) -> Job:
     """Refuses what cannot be written. Touches no file."""
     output = storage.absolute(output)
@@ -118,10 +129,13 @@ def make_job(
         pad = find_token(tokenizer, layout.pad_token, "--pad-token")
     elif layout.packing == "best-fit" and not (pad := tokenizer.special.get("pad", markers.eos)):
         raise UsageError(f"{tokenizer.name} names no padding token. Choose one with --pad-token.")
-    shaping = (tokenizer.identity, markers, layout.seed, layout.shuffle, layout.val_fraction)
+    encoding = encoding or Encoding()
+    tokens = (settings_of(tokenizer, but=["definition", "name", "commit"]), markers)
     job = Job(
-        id=fingerprint(origin.identity, tokenizer.identity, markers, layout),
-        parts_id=fingerprint(shaping, reference_only, versions()),
+        id=fingerprint(origin.identity, tokens, settings_of(encoding, but=["engine"]), layout),
+        parts_id=fingerprint(tokens, encoding, settings_of(layout, but=_AFTER_PARTS), versions()),
+        run=uuid.uuid4().hex,
+        encoding=encoding,
         origin=origin,
         output=output,
         work=work_folder(output, work_dir),

@@ -45,6 +45,7 @@ class Part(msgspec.Struct, gc=False):
     id_bytes: int
     size: int
     checksum: str
+    key_sum: int
     depth: int = 0
     prefix: int = 0
     order: tuple[int, int] = (0, 0)  # of its first document in the input
@@ -87,6 +88,11 @@ def key_order(entries: Array) -> Array:
     return order
 
 
+def key_sum(keys: Array) -> int:
+    """The same for any order of the same documents, and another if one is lost or doubled."""
+    return int((keys >> np.uint64(32)).sum())
+
+
 def _cells(keys: Array, depth: int) -> Array:
     return (keys << np.uint64(depth) >> np.uint64(64 - CELL_BITS)).astype(np.int64)
 
@@ -109,7 +115,7 @@ def write_part(job: Job, name: str, split: str, pile: Pile, depth: int = 0) -> P
     digest = storage.retry(write)
     sizes = (len(entries), int(entries["length"].sum(dtype=np.int64)), len(ids.values), digest.size)
     prefix = int(entries["key"][0]) >> (64 - depth)
-    return Part(name, split, *sizes, digest.checksum, depth, prefix)
+    return Part(name, split, *sizes, digest.checksum, key_sum(entries["key"]), depth, prefix)
 
 
 @functools.lru_cache(2048)

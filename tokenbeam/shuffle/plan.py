@@ -9,23 +9,46 @@ import msgspec
 
 from tokenbeam import storage
 from tokenbeam.counts import Counts
-from tokenbeam.errors import TokenbeamError, listed
+from tokenbeam.coverage import check_coverage
+from tokenbeam.errors import AccountsError, TokenbeamError, listed
 from tokenbeam.manifest import Ingredient
 from tokenbeam.shuffle.buckets import Bucket
-from tokenbeam.shuffle.collect import Summary, read_summary, summary_name
+from tokenbeam.shuffle.collect import Rejects, Summary, read_summary, summary_name
 from tokenbeam.shuffle.job import Job
-from tokenbeam.shuffle.parts import Part
+from tokenbeam.shuffle.parts import Part, part_uri
 
 
 class Plan(msgspec.Struct):
     parts: dict[str, list[Part]]
     counts: Counts
-    rejects: list[tuple[storage.File, int]]  # each with the lines before its unit
+    rejects: list[tuple[Rejects, int]]  # each with the lines before its unit
     ingredients: list[Ingredient]
     engine: str | None
     pools: list[Any] = []
     buckets: dict[str, list[Bucket]] = {}
     cuts: dict[str, list[int]] = {}  # where each segment starts, and the last one ends
+
+
+def _gone(job: Job) -> TokenbeamError:
+    return TokenbeamError(f"Work files in {job.work} are gone. Run the same command again.")
+
+
+def require_work(job: Job, plan: Plan) -> None:
+    part = next(iter(plan.parts.values()))[0]
+    if storage.stat(part_uri(job, part.name)) is None:
+        raise _gone(job)
+
+
+def _check_reading(job: Job, summaries: list[Summary]) -> None:
+    """Every record must have been read once, and then have been kept or counted as left out."""
+    names = job.origin.to_cover()
+    check_coverage(names, (one for summary in summaries for one in summary.covered))
+    for summary in summaries if names else ():
+        kept = sum(part.documents for part in summary.parts)
+        records = sum(one.records for one in summary.covered)
+        if records != kept + sum(summary.counts.skipped.values()):
+            name = names[summary.covered[0].number]
+            raise AccountsError(f"some records of {name} were neither kept nor left out")
 
 
 def start_plan(job: Job, arrived: Iterable[Summary]) -> Plan:
@@ -37,13 +60,15 @@ def start_plan(job: Job, arrived: Iterable[Summary]) -> Plan:
     def find(name: str) -> Summary:
         if summary := summaries.get(name) or read_summary(job, name):
             return summary
-        raise TokenbeamError(f"Work files in {job.work} are gone. Run the same command again.")
+        raise _gone(job)
 
     job.origin.check_unchanged()
     ingredients = [msgspec.structs.replace(one) for one in job.origin.ingredients]
     plan = Plan({}, Counts(skipped=dict(job.origin.skipped)), [], ingredients, None)
     lines = 0
-    for n, summary in enumerate(storage.overlapped(job.work, find, names)):
+    found = storage.overlapped(job.work, find, names)
+    _check_reading(job, found)
+    for n, summary in enumerate(found):
         lines = lines if units and units[n].continues else 0
         for part in summary.parts:
             plan.parts.setdefault(part.split, []).append(

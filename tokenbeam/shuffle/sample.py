@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from tokenbeam.counts import Counts
+from tokenbeam.counts import Totals
 from tokenbeam.hashing import salted
 from tokenbeam.passes import Pass
 from tokenbeam.ragged import Array
@@ -136,8 +136,10 @@ def _thinned(job: Job, plan: Plan, results: list[Part | None]) -> Plan:
     plan = msgspec.structs.replace(
         plan,
         parts=plan.parts | {"train": parts},
-        counts=Counts(
-            skipped=dict(Counter(plan.counts.skipped) + dropped), repaired=plan.counts.repaired
+        counts=msgspec.structs.replace(
+            plan.counts,
+            splits=plan.counts.splits | {"train": Totals(**taken)},
+            skipped=dict(Counter(plan.counts.skipped) + dropped),
         ),
         ingredients=[msgspec.structs.replace(one, **taken) for one in plan.ingredients],
         pools=[],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Iterator
 
@@ -17,10 +16,11 @@ from tokenbeam.formats.base import Page, ShardInfo
 from tokenbeam.manifest import IndexFile, Shard, Stored
 from tokenbeam.paths import WORK, index_path, remainder_path, shard_path
 from tokenbeam.ragged import Array, Ragged, bounds_of, from_arrow, ranges, to_arrow
+from tokenbeam.shuffle import output
 from tokenbeam.shuffle.buckets import Bucket, Contents
 from tokenbeam.shuffle.job import Job
-from tokenbeam.shuffle.output import check_claim
 from tokenbeam.shuffle.packing import clip, lay_out
+from tokenbeam.shuffle.parts import key_sum
 
 
 class Segment(msgspec.Struct):
@@ -31,21 +31,25 @@ class Segment(msgspec.Struct):
     count: int
     start: int
     stop: int
+    identity: str  # changes with anything that would change its bytes
 
     def receipt(self, job: Job) -> str:
-        return f"{job.work}/shards/{self.split}-{self.number}.json"
+        return f"{job.work}/shards/{self.identity}.json"
 
-    def piece(self, job: Job) -> str:
+    @property
+    def piece(self) -> str:
         """Where it waits to be joined with the others. It must be in the output's store."""
-        return f"{job.output}/{WORK}/pieces/{job.id}-{self.split}-{self.number}"
+        return f"{WORK}/pieces/{self.identity}"
 
 
 class Written(msgspec.Struct):
-    job: str
+    """A segment's files, and totals that were taken from what went into them."""
+
     shard: Shard
     crc: int
     text_bytes: int
     padding: int
+    key_sum: int
 
 
 class _Laid:
@@ -105,9 +109,8 @@ class _Laid:
             ids = Ragged(self._ids.values, np.append(self._ids.bounds, self._ids.bounds[-1]))
             ids = ids.take(np.where(is_text, documents, len(entries)))
             arrays.append(ids.binary(pa.large_string()))
-        return Page(
-            pa.Table.from_arrays(arrays, schema=schema), functools.partial(self._blocks, pieces)
-        )
+        table = pa.Table.from_arrays(arrays, schema=schema)
+        return Page(table, entries["key"][documents], functools.partial(self._blocks, pieces))
 
 
 class ShardWriter:
@@ -135,9 +138,9 @@ class ShardWriter:
             format, path = BARE, remainder_path(split)
         else:
             format, path = job.format, shard_path(job.layout, split, number, segment.count)
-        uri = segment.piece(job) if format.single_file else f"{job.output}/{path}"
         others = [index_path(split, number), *format.sidecars(path)]
-        totals = np.zeros(3, np.int64)  # documents, their text's bytes, and padding
+        totals = np.zeros(4, np.int64)  # documents, tokens, their text's bytes, and padding
+        key_sums: list[int] = []
 
         def lengths() -> Array:
             return np.concatenate(
@@ -151,27 +154,31 @@ class ShardWriter:
                 length, source, size = (
                     from_arrow(page.index[c]) for c in ("length", "source", "bytes")
                 )
-                totals[:] += [firsts.sum(), size[firsts].sum(), length[source < 0].sum()]
+                totals[:] += [
+                    firsts.sum(),
+                    length.sum(),
+                    size[firsts].sum(),
+                    length[source < 0].sum(),
+                ]
+                key_sums.append(key_sum(page.keys[firsts]))
                 yield page
 
-        tokens = segment.stop - segment.start
-        info = ShardInfo(tokens, job.dtype, job.layout, lengths, job.origin.sources)
-        with contextlib.ExitStack() as stack:
-            main = stack.enter_context(storage.create(uri))
-            sinks = [
-                stack.enter_context(storage.create(f"{job.output}/{other}")) for other in others
-            ]
-            with index.writer(sinks[0], self._schema) as writer:
-                format.write(info, indexed(writer), main, *sinks[1:])
-            check_claim(job)
+        size = segment.stop - segment.start
+        info = ShardInfo(size, job.dtype, job.layout, lengths, job.origin.sources)
+        with (
+            output.create(job, [segment.piece if format.single_file else path, *others]) as files,
+            index.writer(files[1], self._schema) as writer,
+        ):
+            main, *sinks = files
+            format.write(info, indexed(writer), main, *sinks[1:])
 
-        documents, text_bytes, padding = totals.tolist()
+        documents, tokens, text_bytes, padding = totals.tolist()
         digest = sinks[0].digest
         indexes = [IndexFile(others[0], digest.size, digest.checksum, documents, tokens)]
         sidecars = [Stored.of(other, sink.digest) for other, sink in zip(others[1:], sinks[1:])]
         shard = Shard(
             path, main.digest.size, main.digest.checksum, documents, tokens, indexes, sidecars
         )
-        written = Written(job.id, shard, main.digest.crc, text_bytes, padding)
+        written = Written(shard, main.digest.crc, text_bytes, padding, sum(key_sums))
         storage.write_all(segment.receipt(job), msgspec.json.encode(written), durable=False)
         return written

@@ -1,6 +1,6 @@
 """What tokenbeam asks of a place that holds files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -51,6 +51,9 @@ class Store:
     def delete_folder(self, folder: str) -> None:
         self.delete([file.uri for file in self.walk(folder, None)])
 
-    def join(self, uri: str, pieces: Sequence[File]) -> None:
-        """Creates a file from other files' bytes, without downloading them."""
+    def join(self, uri: str, pieces: Sequence[File], last_check: Callable[[], None]) -> None:
+        """Creates a file from other files' bytes, without downloading them.
+
+        `last_check` is called just before the file appears, and prevents that by raising.
+        """
         raise NotImplementedError

@@ -113,5 +113,5 @@ def delete_folder(folder: str) -> None:
     retry(store(folder).delete_folder, folder)
 
 
-def join(uri: str, pieces: Sequence[File]) -> None:
-    retry(store(uri).join, uri, pieces)
+def join(uri: str, pieces: Sequence[File], last_check: Callable[[], None]) -> None:
+    retry(store(uri).join, uri, pieces, last_check)

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -102,13 +102,14 @@ class GcsStore(Store):
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(delete_one, uris))
 
-    def join(self, uri: str, pieces: Sequence[File]) -> None:
+    def join(self, uri: str, pieces: Sequence[File], last_check: Callable[[], None]) -> None:
         uris = [piece.uri for piece in pieces]
         while len(uris) > COMPOSE_SOURCES:
             groups = [uris[i : i + COMPOSE_SOURCES] for i in range(0, len(uris), COMPOSE_SOURCES)]
             uris = [f"{pieces[0].uri}.{uuid.uuid4().hex}" for _ in groups]
             for target, group in zip(uris, groups):
                 self._compose(target, group)
+        last_check()
         self._compose(uri, uris)
 
     def _compose(self, uri: str, sources: list[str]) -> None:

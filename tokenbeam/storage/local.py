@@ -6,7 +6,7 @@ import re
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from io import BufferedWriter
 from typing import Any
 
@@ -18,7 +18,24 @@ _FLUSH_BYTES = 16 << 20
 
 
 def _file(path: str, status: os.stat_result) -> File:
-    return File(path, status.st_size, str(status.st_mtime_ns))
+    # Programs such as `cp -p` set a file's mtime back. None can do that to its ctime.
+    return File(path, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
+
+
+def _sync_folder(folder: str) -> None:
+    """A new name survives a power cut only once its folder is synced."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_folder(os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        _sync_folder(os.path.dirname(folder))
 
 
 def _release(descriptor: int) -> None:
@@ -94,7 +111,7 @@ class LocalStore(Store):
     @contextlib.contextmanager
     def create(self, uri: str, durable: bool) -> Iterator[Writable]:
         folder = os.path.dirname(uri)
-        os.makedirs(folder, exist_ok=True)
+        _make_folder(folder)
         partial = f"{folder}/.tokenbeam-{uuid.uuid4().hex}.partial"
         try:
             with open(partial, "wb") as file:
@@ -103,6 +120,8 @@ class LocalStore(Store):
                     file.flush()
                     os.fsync(file.fileno())
             os.replace(partial, uri)
+            if durable:
+                _sync_folder(folder)
         except BaseException:
             self.delete([partial])
             raise
@@ -116,9 +135,10 @@ class LocalStore(Store):
         super().delete_folder(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
-    def join(self, uri: str, pieces: Sequence[File]) -> None:
+    def join(self, uri: str, pieces: Sequence[File], last_check: Callable[[], None]) -> None:
         with self.create(uri, durable=True) as target:
             for piece in pieces:
                 with open(piece.uri, "rb") as source:
                     shutil.copyfileobj(source, target, 1 << 18)
                     _release(source.fileno())
+            last_check()

@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -110,11 +110,12 @@ class S3Store(Store):
                 status = 403 if failed["Code"] == "AccessDenied" else 500
                 raise http_error(status, failed["Message"], f"s3://{bucket}/{failed['Key']}")
 
-    def join(self, uri: str, pieces: Sequence[File]) -> None:
+    def join(self, uri: str, pieces: Sequence[File], last_check: Callable[[], None]) -> None:
         if any(piece.size < SMALLEST_PART for piece in pieces[:-1]):  # S3 would refuse to copy it
             with self.create(uri, durable=True) as target:
                 for piece in pieces:
                     target.write(self.read(piece.uri, 0, piece.size))
+                last_check()
             return
         tags: list[str] = []
         with _errors(uri), self._multipart(uri, tags) as upload:
@@ -128,3 +129,4 @@ class S3Store(Store):
 
             with ThreadPoolExecutor(THREADS) as pool:
                 tags.extend(pool.map(copy, range(len(pieces))))
+            last_check()

@@ -3,6 +3,7 @@
 import msgspec
 
 from tokenbeam.errors import UsageError, listed
+from tokenbeam.options import default_markers
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
 from tokenbeam.tokenizer.reference import vocabulary
 
@@ -70,7 +71,7 @@ def choose_markers(
     if bos_token is not None:
         bos = find_token(tokenizer, bos_token, "--bos-token")
     if mode == "auto":
-        mode = "both" if tokenizer.adds_bos or bos_token is not None else "eos"
+        mode = default_markers(tokenizer.adds_bos, bos_token)
     for role, token in (("bos", bos), ("eos", eos)):
         if token is None and role in tokenizer.lacks and mode in (role, "both"):
             raise UsageError(f"{tokenizer.lack(role)} Or choose another with --{role}-token.")

@@ -69,7 +69,7 @@ def _cached(name: str, load: Callable[[str], FrozenTokenizer]) -> FrozenTokenize
 def _reading(name: str) -> Iterator[None]:
     try:
         yield
-    except TokenbeamError:
+    except (TokenbeamError, OSError):
         raise
     except Exception as error:  # the tokenizers library raises nothing narrower
         raise TokenbeamError(f"The tokenizer {name} cannot be read: {error}") from error
