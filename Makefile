@@ -4,10 +4,16 @@ INPUT ?= examples/sample.jsonl
 OUTPUT ?= out
 ARGS ?=
 
+# Only the sample's own output is replaced unasked.
+IS_SAMPLE = import os, sys, tokenbeam; d = tokenbeam.open(sys.argv[1]); \
+	assert d.source_names == ["sample.jsonl"] and not d.manifest.datasets; \
+	assert os.path.samefile(d.manifest.inputs[0].folder, "examples")
+
 .PHONY: run test lint bench conformance stress assets
 
 run: .venv/.installed
-	.venv/bin/tokenbeam tokenize '$(INPUT)' --output '$(OUTPUT)' --overwrite $(ARGS)
+	.venv/bin/tokenbeam tokenize '$(INPUT)' --output '$(OUTPUT)' \
+		$$(.venv/bin/python -c '$(IS_SAMPLE)' '$(OUTPUT)' 2>/dev/null && echo --overwrite) $(ARGS)
 	.venv/bin/tokenbeam verify '$(OUTPUT)'
 
 test: assets
@@ -26,6 +32,8 @@ bench: assets
 	.venv/bin/python -m benchmarks.run '$(CORPUS)' $(ARGS)
 
 stress: assets
+	HISTORIES=300 .venv/bin/python -m pytest -n auto tests/test_histories.py
+	.venv/bin/python -m benchmarks.sweep
 	.venv/bin/python -m benchmarks.stress '$(CORPUS)' $(ARGS)
 
 .venv/.installed: pyproject.toml setup.py

@@ -2,17 +2,20 @@
 
 import os
 import pty
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.environments import REPOSITORY
 from tests.support import (
     TEXTS,
     command,
     documents,
     manifest_of,
     reference,
+    small_tokenizer,
     snapshot,
     spawn,
     token_files,
@@ -151,6 +154,7 @@ def test_json_is_the_manifest_and_work_dir_is_left_as_found(cli, corpus, tmp_pat
     ("words", "message"),
     [
         (["--text_field", "x"], "did you mean --text-field"),
+        (["--text-field", "title", "--text-field=body"], "given both title and body"),
         (["--nonsense"], "no option --nonsense"),
         (["--num_workers", "many"], "--num_workers"),
         (["--shard-tokens", "0"], "not a count above zero"),
@@ -187,3 +191,19 @@ def test_counts_as_people_write_them():
         1000,
         15 * 10**12,
     ]
+
+
+def test_make_run_replaces_only_the_samples_output(cli, corpus, out, tmp_path):
+    shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    make = ["make", "-f", REPOSITORY / "Makefile", "-o", ".venv/.installed", "run"]
+
+    def run(seed):
+        words = f"ARGS=--tokenizer {small_tokenizer()} --seed {seed}"
+        return subprocess.run([*make, words], cwd=tmp_path, capture_output=True).returncode
+
+    cli("tokenize", corpus, "--output", out)
+    before = snapshot(out)
+    assert run(0) and snapshot(out) == before
+    shutil.rmtree(out)
+    assert (run(0), run(1), manifest_of(out)["options"]["seed"]) == (0, 0, 1)

@@ -1,5 +1,6 @@
 """The package works outside the checkout, however it was installed."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -30,9 +31,12 @@ def test_the_main_job_runs_beside_a_users_own_packages(kind, corpus, out, tmp_pa
     for name in ("transforms", "pipelines"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").write_text("raise ImportError('not ours')")
+    decoys = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
     words = with_tokenizer(["tokenize", corpus, "--output", out])
-    subprocess.run([Path(python).with_name("tokenbeam"), *words], check=True, cwd=tmp_path)
+    subprocess.run([Path(python).with_name("tokenbeam"), *words], check=True, env=decoys)
     assert sorted(documents(out)) == sorted(reference(TEXTS))
+    bare = subprocess.run([python, "-c", "import transforms"], env=decoys, capture_output=True)
+    assert b"not ours" in bare.stderr
     script = "import tokenbeam.transforms as t; print(t.__file__)"
     found = Path(subprocess.check_output([python, "-c", script], cwd=tmp_path, text=True).strip())
     assert found.is_relative_to(tmp_path / "venv")
