@@ -110,7 +110,7 @@ class _Run:
 
 def tokenize(args: argparse.Namespace) -> None:
     layout, run = options_from(args, Layout), _Run(args, [*args.inputs, *args.val_input])
-    corpus = corpus_from(args, run.pins.workers, run.pins.commits)
+    corpus = corpus_from(args, run.pins.workers, run.pins.commits, [args.output])
     run.write(corpus, tokenizer_from(args, corpus, layout), layout)
 
 
@@ -166,7 +166,9 @@ def convert(args: argparse.Namespace) -> None:
     # Such ids have whatever markers they were given, so none are added unless asked for.
     layout = options_from(args, Layout, markers="none")
     run = _Run(args, [*args.inputs, *args.val_input])
-    corpus = corpus_from(args, run.pins.workers, run.pins.commits, text_field="input_ids")
+    corpus = corpus_from(
+        args, run.pins.workers, run.pins.commits, [args.output], text_field="input_ids"
+    )
     return run.write(corpus, load_tokenizer(args.tokenizer), layout)
 
 

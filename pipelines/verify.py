@@ -36,7 +36,7 @@ def verify(args: argparse.Namespace) -> None:
     if args.against_source and not problems:
         rechecked, problems = recheck(folder, manifest, _RECHECKED)
     splits = manifest.splits.values()
-    result = {
+    result: dict[str, Any] = {
         "ok": not problems,
         "problems": problems,
         "shards": sum(len(split.shards) for split in splits),

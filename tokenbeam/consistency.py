@@ -23,8 +23,9 @@ def _split_faults(manifest: Manifest, name: str, split: Split) -> Iterator[str]:
         sums.append((shard.tokens, [index.tokens for index in shard.indexes]))
     if any(total != sum(parts) for total, parts in sums):
         yield f"the totals of {name} do not add up"
-    indexes = [index for shard in split.stream for index in shard.indexes]
-    if not split.documents or any(file.tokens < 1 for file in (*split.stream, *indexes)):
+    sizes = [shard.tokens for shard in split.stream]
+    sizes += [index.tokens for shard in split.stream for index in shard.indexes]
+    if not split.documents or min(sizes, default=0) < 1:
         yield f"{name} is empty, or has an empty shard"
 
     paths = [

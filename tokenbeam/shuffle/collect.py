@@ -210,7 +210,7 @@ def finished_units(job: Job) -> set[int]:
         summary = read_summary(job, name) if f"{name}.json" in files else None
         if summary is None or (summary.rejects and reading.on_bad_record == "fail"):
             return False
-        return all(map(is_whole, (*summary.parts, *summary.rejects)))
+        return all(map(is_whole, summary.parts)) and all(map(is_whole, summary.rejects))
 
     units = range(len(job.origin.units))
     return {n for n, done in zip(units, storage.overlapped(job.work, is_finished, units)) if done}
