@@ -14,5 +14,5 @@ setup(
         {*FOLDERS}
         | {f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)}
     ),
-    package_data={"tokenbeam": ["py.typed", "report.html"]},
+    package_data={"tokenbeam": ["py.typed"], "tokenbeam.tools": ["report.html"]},
 )

@@ -15,7 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenbeam.hashing import fingerprint
+from tokenbeam.core.hashing import fingerprint
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -10,22 +10,22 @@ from typing import Any
 import msgspec
 
 from tokenbeam import storage
-from tokenbeam.blend import Blend, make_blend, shared_tokenizer
+from tokenbeam.blend.blend import Blend, make_blend, shared_tokenizer
+from tokenbeam.core.manifest import Manifest, find_manifest, read_manifest
+from tokenbeam.core.options import Encoding, Layout, Selection, flag
 from tokenbeam.corpus.corpus import Corpus
+from tokenbeam.dataset.verify import checked_manifest
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import get_format
-from tokenbeam.manifest import Manifest, find_manifest, read_manifest
-from tokenbeam.options import Encoding, Layout, Selection, flag
-from tokenbeam.pipelines import preview, summary, terminal
-from tokenbeam.pipelines.request import corpus_from, options_from, tokenizer_from
-from tokenbeam.pipelines.venue import Venue
-from tokenbeam.shuffle import output
-from tokenbeam.shuffle.collect import finished_units
-from tokenbeam.shuffle.job import make_job, markers_for, work_folder
+from tokenbeam.pipelines.cli import preview, summary, terminal
+from tokenbeam.pipelines.cli.request import corpus_from, options_from, tokenizer_from
+from tokenbeam.pipelines.runners.venue import Venue
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import load_tokenizer
-from tokenbeam.verify import checked_manifest
+from tokenbeam.writer import output
+from tokenbeam.writer.collect import finished_units
+from tokenbeam.writer.job import make_job, markers_for, work_folder
 
 _FOR_FILES = ("text_field", "id_field", "val_input", "file_type", *Selection.__struct_fields__)
 

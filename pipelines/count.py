@@ -6,15 +6,15 @@ from typing import Any
 import msgspec
 
 from tokenbeam import storage
-from tokenbeam.counts import Counts, Totals
+from tokenbeam.core.counts import Counts, Totals
+from tokenbeam.core.manifest import to_json
+from tokenbeam.core.options import Layout
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.manifest import to_json
-from tokenbeam.options import Layout
-from tokenbeam.pipelines import preview, summary, terminal
-from tokenbeam.pipelines.request import corpus_from, options_from, tokenizer_from
-from tokenbeam.pipelines.venue import Venue
-from tokenbeam.shuffle.job import markers_for, splits_of
+from tokenbeam.pipelines.cli import preview, summary, terminal
+from tokenbeam.pipelines.cli.request import corpus_from, options_from, tokenizer_from
+from tokenbeam.pipelines.runners.venue import Venue
 from tokenbeam.tokenizer.engine import load_engine
+from tokenbeam.writer.job import markers_for, splits_of
 
 
 class _CountsFile(msgspec.Struct):
@@ -70,7 +70,7 @@ def count(args: argparse.Namespace) -> None:
         import apache_beam as beam
 
         from tokenbeam.transforms import CountTokens, ReadDocuments, Tokenize
-        from tokenbeam.transforms.lineage import lineage_of
+        from tokenbeam.transforms.plumbing.lineage import lineage_of
 
         tokens = (
             pipeline

@@ -105,7 +105,7 @@ def dataflow(gcs):
 def cli(capsys):
     """Runs a command in this process, with the small tokenizer unless it names another."""
     from tests.support import Result, with_tokenizer
-    from tokenbeam.pipelines.cli import main
+    from tokenbeam.pipelines.cli.main import main
 
     def run(*words, status=0):
         capsys.readouterr()
@@ -135,10 +135,10 @@ def out(tmp_path):
 @pytest.fixture
 def small(monkeypatch):
     """Shrinks every size limit, so that a small corpus has many units, parts and buckets."""
-    monkeypatch.setattr("tokenbeam.origin.LARGEST_UNIT", 20_000)
-    monkeypatch.setattr("tokenbeam.corpus.scan.BLOCK", 4096)
+    monkeypatch.setattr("tokenbeam.core.origin.LARGEST_UNIT", 20_000)
+    monkeypatch.setattr("tokenbeam.corpus.filetypes.scan.BLOCK", 4096)
     monkeypatch.setattr("tokenbeam.corpus.batcher.BLOCK", 4096)
-    monkeypatch.setattr("tokenbeam.corpus.columnar.BLOCK", 4096)
-    monkeypatch.setattr("tokenbeam.shuffle.collect.PART_COST", 5000)
-    monkeypatch.setattr("tokenbeam.shuffle.buckets.BUCKET_COST", 12_000)
-    monkeypatch.setattr("tokenbeam.shuffle.cuts.PIECE_TOKENS", 9000)
+    monkeypatch.setattr("tokenbeam.corpus.filetypes.columnar.BLOCK", 4096)
+    monkeypatch.setattr("tokenbeam.writer.collect.PART_COST", 5000)
+    monkeypatch.setattr("tokenbeam.writer.buckets.BUCKET_COST", 12_000)
+    monkeypatch.setattr("tokenbeam.writer.cuts.PIECE_TOKENS", 9000)

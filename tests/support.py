@@ -17,16 +17,16 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 import tokenbeam
 from tests import assets
 from tokenbeam import storage
+from tokenbeam.core.manifest import read_manifest
+from tokenbeam.core.options import Encoding, Layout, Reading
 from tokenbeam.corpus.corpus import find_corpus
-from tokenbeam.manifest import read_manifest
-from tokenbeam.options import Encoding, Layout, Reading
-from tokenbeam.shuffle.collect import Collector, finished_units
-from tokenbeam.shuffle.job import make_job
-from tokenbeam.shuffle.output import check_output, tidy
-from tokenbeam.shuffle.plan import start_plan
-from tokenbeam.shuffle.schedule import schedule
 from tokenbeam.tokenizer.encode import tokenize
 from tokenbeam.tokenizer.resolve import load_tokenizer
+from tokenbeam.writer.collect import Collector, finished_units
+from tokenbeam.writer.job import make_job
+from tokenbeam.writer.output import check_output, tidy
+from tokenbeam.writer.plan import start_plan
+from tokenbeam.writer.schedule import schedule
 
 PROSE = "\n".join(topics.values())
 CJK = [

@@ -21,8 +21,8 @@ from tests.support import (
     token_files,
     write_jsonl,
 )
-from tokenbeam.pipelines.arguments import count
-from tokenbeam.pipelines.progress import Progress
+from tokenbeam.pipelines.cli.arguments import count
+from tokenbeam.pipelines.cli.progress import Progress
 
 
 def test_help_does_not_import_beam():
@@ -40,7 +40,7 @@ def test_a_run_makes_no_noise_and_no_connection(corpus, out, tmp_path):
     script = (
         "import grpc, sys; grpc.server = None\n"
         "import socket; socket.socket.listen = socket.socket.connect = None\n"
-        "from tokenbeam.pipelines.cli import run; run()"
+        "from tokenbeam.pipelines.cli.main import run; run()"
     )
     words = command(
         "tokenize",
@@ -63,7 +63,7 @@ def test_a_run_makes_no_noise_and_no_connection(corpus, out, tmp_path):
 
 def test_workers_that_are_spawned_write_the_same_bytes(cli, corpus, tmp_path, monkeypatch):
     cli("tokenize", corpus, "--output", tmp_path / "forked")
-    monkeypatch.setattr("tokenbeam.pipelines.workers.FORKS", False)
+    monkeypatch.setattr("tokenbeam.pipelines.runners.workers.FORKS", False)
     cli("tokenize", corpus, "--output", tmp_path / "spawned")
     assert token_files(tmp_path / "spawned") == token_files(tmp_path / "forked")
 
@@ -87,7 +87,7 @@ def test_a_terminal_gets_a_bar(corpus, out, quiet):
 def test_a_log_gets_an_occasional_line(capsys, monkeypatch):
     clock = iter([0, 0, 10, 40, 50])
     monkeypatch.setattr(
-        "tokenbeam.pipelines.progress.time", type("T", (), {"monotonic": lambda: next(clock)})
+        "tokenbeam.pipelines.cli.progress.time", type("T", (), {"monotonic": lambda: next(clock)})
     )
     progress = Progress({"read": ("Tokenizing", 100)}, quiet=False)
     progress.add("read", 25, 80_000_000)

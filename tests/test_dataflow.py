@@ -37,7 +37,7 @@ def test_a_job_from_a_checkout_writes_the_same_bytes(cli, dataflow, bucket, corp
 def test_a_job_from_a_wheel_ends_without_its_launcher(cli, dataflow, bucket, corpus, out, tmp_path):
     python = make_environment(tmp_path / "launcher", DEPENDENCIES)
     install(python, build_package(tmp_path, "wheel"))
-    script = f"{WITHOUT_CREDENTIALS}; from tokenbeam.pipelines.cli import run; run()"
+    script = f"{WITHOUT_CREDENTIALS}; from tokenbeam.pipelines.cli.main import run; run()"
     words = ["tokenize", f"{bucket}/in", "--output", f"{bucket}/out", "--no-wait", "--json"]
     launch = [python, "-c", script, *with_tokenizer([*words, *dataflow.flags])]
     assert json.loads(subprocess.check_output(launch, cwd=tmp_path))["job_id"] == "job-1"

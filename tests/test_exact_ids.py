@@ -21,8 +21,8 @@ from tests.support import (
     reference,
     write_jsonl,
 )
+from tokenbeam.core.ragged import Ragged
 from tokenbeam.errors import EngineMismatch
-from tokenbeam.ragged import Ragged
 from tokenbeam.tokenizer import engine as engines
 from tokenbeam.tokenizer.resolve import load_tokenizer
 

@@ -16,8 +16,8 @@ from tests.support import (
 )
 from tests.test_recovery import assert_whole_or_plainly_not
 from tokenbeam import TokenbeamError
-from tokenbeam.shuffle import finish
-from tokenbeam.shuffle.shards import ShardWriter
+from tokenbeam.writer import finish
+from tokenbeam.writer.shards import ShardWriter
 
 
 def test_another_dataset_is_replaced_only_on_request_and_only_on_success(

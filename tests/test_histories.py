@@ -17,8 +17,8 @@ import pytest
 
 from tests.support import jsonl, make_texts, manifest_of, small_tokenizer, snapshot
 from tests.test_reading import FILES, SEPARATOR
-from tokenbeam.pipelines import arguments
-from tokenbeam.ragged import Ragged
+from tokenbeam.core.ragged import Ragged
+from tokenbeam.pipelines.cli import arguments
 from tokenbeam.storage.local import LocalStore
 from tokenbeam.tokenizer.engine import Engine
 

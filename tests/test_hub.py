@@ -22,9 +22,9 @@ from tests.support import (
     snapshot,
     spawn,
 )
+from tokenbeam.core.options import Selection
 from tokenbeam.corpus.corpus import find_corpus
-from tokenbeam.corpus.splits import our_name
-from tokenbeam.options import Selection
+from tokenbeam.corpus.matching.splits import our_name
 
 ADDRESS = "hf://datasets/org/set"
 

@@ -23,8 +23,8 @@ from tests.test_histories import engines_differ, stopping_after  # noqa: F401
 from tokenbeam import TokenbeamError, storage
 from tokenbeam.corpus import corpus as corpora
 from tokenbeam.corpus.batcher import Batcher
-from tokenbeam.shuffle import finish, output
-from tokenbeam.shuffle.buckets import Contents
+from tokenbeam.writer import finish, output
+from tokenbeam.writer.buckets import Contents
 
 STOP_AFTER_READING = ["--seq-len", "16M"]
 

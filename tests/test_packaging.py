@@ -40,4 +40,4 @@ def test_the_main_job_runs_beside_a_users_own_packages(kind, corpus, out, tmp_pa
     script = "import tokenbeam.transforms as t; print(t.__file__)"
     found = Path(subprocess.check_output([python, "-c", script], cwd=tmp_path, text=True).strip())
     assert found.is_relative_to(tmp_path / "venv")
-    assert {"py.typed", "report.html"} <= {path.name for path in found.parent.parent.iterdir()}
+    assert {"py.typed", "report.html"} <= {path.name for path in found.parent.parent.rglob("*")}

@@ -13,7 +13,7 @@ from scipy import stats
 import tokenbeam
 from tests.support import PAD, TEXTS, build, documents, make_texts, reference, write_jsonl
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.shuffle.packing import best_fit
+from tokenbeam.writer.packing import best_fit
 
 
 @given(

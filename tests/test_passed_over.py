@@ -9,10 +9,11 @@ import pytest
 from tests.support import TEXTS, build, read_texts, write
 from tests.test_hub import LAYOUTS, card, config
 from tests.test_matching import fill
-from tokenbeam import ownership, storage
-from tokenbeam.corpus.match import Matcher
+from tokenbeam import storage
+from tokenbeam.core.options import Reading, Selection
+from tokenbeam.corpus.matching.match import Matcher
+from tokenbeam.dataset import ownership
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.options import Reading, Selection
 
 
 def match(*inputs, file_type=None, ignore=(), **selection):

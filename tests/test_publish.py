@@ -105,7 +105,7 @@ def test_the_card_reproduces_the_dataset(cli, hub, out, tmp_path, monkeypatch, c
 
 
 def test_an_interrupted_upload_resumes_and_the_manifest_is_last(cli, hub, gcs, corpus, monkeypatch):
-    monkeypatch.setattr("tokenbeam.publish.FILES_A_COMMIT", 4)
+    monkeypatch.setattr("tokenbeam.tools.publish.FILES_A_COMMIT", 4)
     build(corpus, out := f"{gcs.bucket()}/out", num_shards=6)
 
     def fault(request):

@@ -117,15 +117,15 @@ def test_every_kind_of_file(tmp_path, small, name):
 def test_no_record_is_lost_or_doubled_at_an_edge(
     tmp_path_factory, monkeypatch, round, texts, name, unit_bytes, block, workers
 ):
-    monkeypatch.setattr("tokenbeam.corpus.scan.BLOCK", block + round)
-    monkeypatch.setattr("tokenbeam.corpus.columnar.BLOCK", block)
+    monkeypatch.setattr("tokenbeam.corpus.filetypes.scan.BLOCK", block + round)
+    monkeypatch.setattr("tokenbeam.corpus.filetypes.columnar.BLOCK", block)
     path = write(tmp_path_factory.mktemp("edges") / name, FILES[name](texts))
     assert read_texts(path, workers=workers, unit_bytes=unit_bytes) == texts
 
 
 @pytest.mark.parametrize("block", [5, 64, 4096])
 def test_plain_text(tmp_path, monkeypatch, block):
-    monkeypatch.setattr("tokenbeam.corpus.scan.BLOCK", block)
+    monkeypatch.setattr("tokenbeam.corpus.filetypes.scan.BLOCK", block)
     texts = [text.strip("\n") for text in TEXTS[:30]]
     clean = "".join(f"{text}\n{SEPARATOR}\n" for text in texts).encode()
     for data in (clean, BOM + clean.replace(b"\n", b"\r\n"), clean.replace(b"\n", b"\r")):

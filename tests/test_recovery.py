@@ -28,10 +28,10 @@ from tests.support import (
     write_jsonl,
 )
 from tokenbeam import storage
+from tokenbeam.core.manifest import find_manifest
+from tokenbeam.core.passes import Pass
 from tokenbeam.corpus.corpus import Corpus
-from tokenbeam.manifest import find_manifest
-from tokenbeam.passes import Pass
-from tokenbeam.verify import CHECK_SHARDS, check_dataset
+from tokenbeam.dataset.verify import CHECK_SHARDS, check_dataset
 
 OPERATIONS = ("walk", "stat", "read", "read_into", "create", "delete", "join")
 
@@ -86,7 +86,7 @@ def assert_whole_or_plainly_not(folder):
     ("store", "format"), [("local", "megatron"), ("local", "nanogpt"), ("gcs", "nanogpt")]
 )
 def test_each_storage_operation_fails_in_turn(request, tmp_path, store, format, monkeypatch):
-    monkeypatch.setattr("tokenbeam.shuffle.cuts.PIECE_TOKENS", 2000)
+    monkeypatch.setattr("tokenbeam.writer.cuts.PIECE_TOKENS", 2000)
     monkeypatch.setattr("os.fsync", lambda _: None)
     root = request.getfixturevalue("gcs").bucket() if store == "gcs" else str(tmp_path)
     source = write_jsonl(f"{root}/in.jsonl", TEXTS[:12])
@@ -142,7 +142,7 @@ def test_a_busy_bucket_is_waited_for(gcs, corpus, out):
     "layout", [{"format": "nanogpt"}, {"format": "olmo", "num_shards": 5, "max_tokens": 60_000}]
 )
 def test_every_task_may_run_twice_and_at_once(small, corpus, tmp_path, out, layout, monkeypatch):
-    monkeypatch.setattr("tokenbeam.shuffle.rewrite.FAN_IN", 4)
+    monkeypatch.setattr("tokenbeam.writer.rewrite.FAN_IN", 4)
     build(corpus, tmp_path / "clean", **layout)
 
     def twice(function, *args):
@@ -168,7 +168,7 @@ def test_every_task_may_run_twice_and_at_once(small, corpus, tmp_path, out, layo
 
 
 def test_duplicated_bundles(cli, small, corpus, tmp_path, out, monkeypatch):
-    from tokenbeam.pipelines.workers import Pool
+    from tokenbeam.pipelines.runners.workers import Pool
 
     build(corpus, tmp_path / "clean", num_shards=4)
     counts, real = cli("count", corpus, "--json").json, Pool.run

@@ -64,7 +64,7 @@ def test_same_bytes_for_any_unit_size_and_merge_rounds(
 ):
     found = []
     for unit_bytes, fan_in in ((10**9, 512), (7001, 512), (997, 512), (997, 20), (997, 3)):
-        monkeypatch.setattr("tokenbeam.shuffle.rewrite.FAN_IN", fan_in)
+        monkeypatch.setattr("tokenbeam.writer.rewrite.FAN_IN", fan_in)
         build(
             corpus,
             out := tmp_path / f"{unit_bytes}-{fan_in}",
@@ -88,7 +88,7 @@ def test_same_bytes_for_any_unit_size_and_merge_rounds(
 def test_round_trip(
     tmp_path_factory, monkeypatch, texts, shards, shuffle, unit_bytes, bucket, seed
 ):
-    monkeypatch.setattr("tokenbeam.shuffle.buckets.BUCKET_COST", bucket)
+    monkeypatch.setattr("tokenbeam.writer.buckets.BUCKET_COST", bucket)
     folder = tmp_path_factory.mktemp("trip")
     source = write_jsonl(folder / "a.jsonl", texts)
     manifest = build(
@@ -180,7 +180,7 @@ def test_requests_do_not_grow_as_parts_times_shards(tmp_path, monkeypatch):
 
         monkeypatch.setattr(LocalStore, name, counted)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
-    monkeypatch.setattr("tokenbeam.shuffle.buckets.BUCKET_COST", 3000)  # some 200 buckets
+    monkeypatch.setattr("tokenbeam.writer.buckets.BUCKET_COST", 3000)  # some 200 buckets
     manifest = build(
         source, tmp_path / "merged", unit_bytes=source.stat().st_size // 2000, num_shards=2000
     )

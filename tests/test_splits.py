@@ -4,9 +4,9 @@ import pytest
 
 from tests.support import documents, reference
 from tests.test_matching import fill
-from tokenbeam.corpus.match import Matcher
+from tokenbeam.core.options import Reading, Selection
+from tokenbeam.corpus.matching.match import Matcher
 from tokenbeam.errors import UsageError
-from tokenbeam.options import Reading, Selection
 
 
 def splits(*inputs, val=(), rule="auto"):

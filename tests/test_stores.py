@@ -96,7 +96,7 @@ def test_a_large_file_appears_whole_or_not_at_all(bucket, monkeypatch):
 
 
 def test_gcs_composes_a_single_file(gcs, corpus, out, monkeypatch):
-    monkeypatch.setattr("tokenbeam.shuffle.cuts.PIECE_TOKENS", 1000)
+    monkeypatch.setattr("tokenbeam.writer.cuts.PIECE_TOKENS", 1000)
     sources, compose = [], storage.files.store("gs://x")._compose
     monkeypatch.setattr(
         storage.files.store("gs://x"),
@@ -141,7 +141,7 @@ def test_requests_do_not_grow_as_parts_times_shards(tmp_path, monkeypatch):
         {},
         Counter(),
     )
-    monkeypatch.setattr("tokenbeam.shuffle.buckets.BUCKET_COST", 700)
+    monkeypatch.setattr("tokenbeam.writer.buckets.BUCKET_COST", 700)
     monkeypatch.setattr("os.fsync", lambda _: None)
     for name in ("walk", "stat", "read", "read_into", "create"):
         real = getattr(LocalStore, name)
@@ -149,7 +149,7 @@ def test_requests_do_not_grow_as_parts_times_shards(tmp_path, monkeypatch):
             LocalStore, name, lambda *args, real=real: calls.update(["any"]) or real(*args)
         )
     build(source, tmp_path / "one-round", num_shards=2000)
-    monkeypatch.setattr("tokenbeam.shuffle.rewrite.FAN_IN", 16)
+    monkeypatch.setattr("tokenbeam.writer.rewrite.FAN_IN", 16)
     for parts in (1000, 2000):
         calls.clear()
         build(

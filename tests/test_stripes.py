@@ -7,9 +7,9 @@ import pytest
 
 from tests.support import jsonl, make_texts, write
 from tests.test_reading import FILES, SEPARATOR
+from tokenbeam.core.options import Reading
 from tokenbeam.corpus.corpus import find_corpus, records_of
 from tokenbeam.corpus.units import scan_of
-from tokenbeam.options import Reading
 
 TEXTS = make_texts(120, longest=300)
 TEXTS[30] = random.Random(0).randbytes(4000).hex()
@@ -43,8 +43,8 @@ def test_units_cover_a_file_once_whatever_the_options(tmp_path, monkeypatch, nam
     # In a CSV file or a JSON array, a record past the limit stops the job.
     can_skip = not any(word in name for word in ("sv", "array", "pretty"))
     for block in (100, 1777):
-        monkeypatch.setattr("tokenbeam.corpus.scan.BLOCK", block)
-        monkeypatch.setattr("tokenbeam.corpus.columnar.BLOCK", block)
+        monkeypatch.setattr("tokenbeam.corpus.filetypes.scan.BLOCK", block)
+        monkeypatch.setattr("tokenbeam.corpus.filetypes.columnar.BLOCK", block)
         assert shares(corpus, id_field="id") == expected
         if can_skip:
             assert shares(corpus, max_document_bytes=3000) == expected

@@ -183,7 +183,7 @@ def test_bad_records_come_as_a_collection(tmp_path):
 
 
 def test_batches_survive_a_shuffle_without_pickle(corpus, out, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenbeam.transforms.coders.pickle", None)
+    monkeypatch.setattr("tokenbeam.transforms.plumbing.coders.pickle", None)
     with pipeline() as p:
         texts = p | ReadDocuments(corpus)
         tokens = texts | "A" >> beam.Reshuffle() | Tokenize(small_tokenizer())

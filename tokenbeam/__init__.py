@@ -4,8 +4,8 @@
 >>> dataset.decode(dataset[0])
 """
 
-from tokenbeam.dataset import Dataset, Windows
-from tokenbeam.dataset import open_dataset as open
+from tokenbeam.dataset.reader import Dataset, Windows
+from tokenbeam.dataset.reader import open_dataset as open
 from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.version import VERSION as __version__
 

@@ -1,4 +1,4 @@
-from tokenbeam.pipelines.cli import run
+from tokenbeam.pipelines.cli.main import run
 
 if __name__ == "__main__":
     run()

@@ -3,12 +3,12 @@
 >>> pipeline | ReadDocuments("data/") | Tokenize("openai-community/gpt2") | WriteTokenShards("out")
 """
 
-from tokenbeam.batches import BadRecord, Documents, TokenizedDocument, Tokens
-from tokenbeam.counts import Counts, Totals
-from tokenbeam.manifest import Manifest
-from tokenbeam.transforms import coders as _coders  # noqa: F401 (registers them)
+from tokenbeam.core.batches import BadRecord, Documents, TokenizedDocument, Tokens
+from tokenbeam.core.counts import Counts, Totals
+from tokenbeam.core.manifest import Manifest
 from tokenbeam.transforms.count import CountTokens, SumCounts
 from tokenbeam.transforms.elements import BadRecords, ToIds, ToRecords
+from tokenbeam.transforms.plumbing import coders as _coders  # noqa: F401 (registers them)
 from tokenbeam.transforms.read import ReadDocuments, ReadTokens
 from tokenbeam.transforms.tokenize import Tokenize
 from tokenbeam.transforms.write import WriteTokenShards

@@ -10,13 +10,13 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
-from tokenbeam.batches import BadRecord, Documents, TokenizedDocument, Tokens, Trail
+from tokenbeam.core.batches import BadRecord, Documents, TokenizedDocument, Tokens, Trail
+from tokenbeam.core.options import Reading
+from tokenbeam.core.ragged import Ragged, bounds_of
 from tokenbeam.corpus.batcher import Batcher
-from tokenbeam.corpus.jsonl import values_of
-from tokenbeam.corpus.scan import BLOCK, Bad, Records
+from tokenbeam.corpus.filetypes.jsonl import values_of
+from tokenbeam.corpus.filetypes.scan import BLOCK, Bad, Records
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.options import Reading
-from tokenbeam.ragged import Ragged, bounds_of
 
 SPLIT_KEY = "__split__"  # in a record that is not for training
 

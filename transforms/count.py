@@ -6,19 +6,19 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tokenbeam.batches import Tokens
+from tokenbeam.core.batches import Tokens
+from tokenbeam.core.counts import Counts, by_split
+from tokenbeam.core.options import Layout
+from tokenbeam.core.origin import Origin
 from tokenbeam.corpus.corpus import Corpus
-from tokenbeam.counts import Counts, by_split
 from tokenbeam.errors import UsageError
-from tokenbeam.options import Layout
-from tokenbeam.origin import Origin
-from tokenbeam.shuffle.job import markers_for, splits_of
 from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_batches
-from tokenbeam.transforms.lineage import lineage_of
-from tokenbeam.transforms.passes import gather
-from tokenbeam.transforms.runners import prepare
-from tokenbeam.transforms.shipping import Shipped
+from tokenbeam.transforms.plumbing.lineage import lineage_of
+from tokenbeam.transforms.plumbing.passes import gather
+from tokenbeam.transforms.plumbing.runners import prepare
+from tokenbeam.transforms.plumbing.shipping import Shipped
+from tokenbeam.writer.job import markers_for, splits_of
 
 _MARKER_COUNTS = {"none": 0, "bos": 1, "eos": 1, "both": 2}
 

@@ -6,9 +6,9 @@ from typing import Any, cast
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tokenbeam.batches import BadRecord, Documents, TokenizedDocument, Tokens
+from tokenbeam.core.batches import BadRecord, Documents, TokenizedDocument, Tokens
 from tokenbeam.transforms.batching import SPLIT_KEY
-from tokenbeam.transforms.runners import prepare
+from tokenbeam.transforms.plumbing.runners import prepare
 
 
 def _records(batch: Documents) -> Iterator[dict[str, Any]]:

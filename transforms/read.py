@@ -7,21 +7,22 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
-from tokenbeam import monitor, storage
-from tokenbeam.batches import Documents, Tokens, Trail
-from tokenbeam.blend import CHECK_INGREDIENTS, LIMITS, Blend, Quotas, make_blend
+from tokenbeam import storage
+from tokenbeam.blend.blend import CHECK_INGREDIENTS, LIMITS, Blend, Quotas, make_blend
+from tokenbeam.core import monitor
+from tokenbeam.core.batches import Documents, Tokens, Trail
+from tokenbeam.core.options import Reading, Selection
+from tokenbeam.core.origin import Origin
 from tokenbeam.corpus.corpus import Corpus, find_corpus
 from tokenbeam.corpus.pretokenized import read_ids
-from tokenbeam.dataset import dataset_tokenizer
-from tokenbeam.options import Reading, Selection
-from tokenbeam.origin import Origin
-from tokenbeam.shuffle.schedule import SMALL
+from tokenbeam.dataset.reader import dataset_tokenizer
+from tokenbeam.dataset.verify import checked_manifest
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
-from tokenbeam.transforms.lineage import Lineage, with_lineage
-from tokenbeam.transforms.passes import Numbered, RunPass, spread, start
-from tokenbeam.transforms.runners import prepare, workers_of
-from tokenbeam.transforms.shipping import Shipped
-from tokenbeam.verify import checked_manifest
+from tokenbeam.transforms.plumbing.lineage import Lineage, with_lineage
+from tokenbeam.transforms.plumbing.passes import Numbered, RunPass, spread, start
+from tokenbeam.transforms.plumbing.runners import prepare, workers_of
+from tokenbeam.transforms.plumbing.shipping import Shipped
+from tokenbeam.writer.schedule import SMALL
 
 Path = str | os.PathLike[str]
 _READING = Reading()

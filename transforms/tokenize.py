@@ -7,19 +7,19 @@ import apache_beam as beam
 from apache_beam.metrics.metric import Metrics
 from apache_beam.pvalue import PCollection
 
-from tokenbeam import monitor
-from tokenbeam.batches import Documents, Tokens
+from tokenbeam.core import monitor
+from tokenbeam.core.batches import Documents, Tokens
+from tokenbeam.core.options import Encoding, Reading
+from tokenbeam.core.origin import Origin
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.special import refuse_ambiguous_text
-from tokenbeam.options import Encoding, Reading
-from tokenbeam.origin import Origin
 from tokenbeam.tokenizer.encode import as_asked, tokenize
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import DEFAULT, load_tokenizer
 from tokenbeam.transforms.batching import BatchTexts
-from tokenbeam.transforms.lineage import Lineage, lineage_of, with_lineage
-from tokenbeam.transforms.runners import prepare
-from tokenbeam.transforms.shipping import Shipped
+from tokenbeam.transforms.plumbing.lineage import Lineage, lineage_of, with_lineage
+from tokenbeam.transforms.plumbing.runners import prepare
+from tokenbeam.transforms.plumbing.shipping import Shipped
 
 
 class _TokenizeFn(beam.DoFn):

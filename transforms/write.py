@@ -10,23 +10,23 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
-from tokenbeam.batches import Tokens
+from tokenbeam.core.batches import Tokens
+from tokenbeam.core.manifest import Input, Manifest, Source
+from tokenbeam.core.options import Layout, Reading
+from tokenbeam.core.origin import Origin
 from tokenbeam.errors import UsageError
-from tokenbeam.manifest import Input, Manifest, Source
-from tokenbeam.options import Layout, Reading
-from tokenbeam.origin import Origin
-from tokenbeam.shuffle import output
-from tokenbeam.shuffle.collect import Collector, Summary
-from tokenbeam.shuffle.job import Job, make_job
-from tokenbeam.shuffle.plan import Plan, start_plan
-from tokenbeam.shuffle.schedule import schedule
 from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_batches
-from tokenbeam.transforms.lineage import lineage_of
-from tokenbeam.transforms.passes import RunPass, ToDict, gather
-from tokenbeam.transforms.runners import prepare
-from tokenbeam.transforms.shipping import Shipped
+from tokenbeam.transforms.plumbing.lineage import lineage_of
+from tokenbeam.transforms.plumbing.passes import RunPass, ToDict, gather
+from tokenbeam.transforms.plumbing.runners import prepare
+from tokenbeam.transforms.plumbing.shipping import Shipped
+from tokenbeam.writer import output
+from tokenbeam.writer.collect import Collector, Summary
+from tokenbeam.writer.job import Job, make_job
+from tokenbeam.writer.plan import Plan, start_plan
+from tokenbeam.writer.schedule import schedule
 
 Named = tuple[str, Summary | None]
 _NOTHING: Named = ("", None)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenbeam.batches import BadRecord, Documents, Trail
+from tokenbeam.core.batches import BadRecord, Documents, Trail
+from tokenbeam.core.hashing import scramble
+from tokenbeam.core.options import Reading
+from tokenbeam.corpus.filetypes.scan import BLOCK, Bad, Records, too_large
 from tokenbeam.corpus.ids import LONG_ID, long_ids
-from tokenbeam.corpus.scan import BLOCK, Bad, Records, too_large
-from tokenbeam.hashing import scramble
-from tokenbeam.options import Reading
 
 
 def repaired(text: str) -> str:

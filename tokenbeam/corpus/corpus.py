@@ -9,17 +9,17 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from tokenbeam import storage
-from tokenbeam.batches import BadRecord, Documents, Trail
-from tokenbeam.corpus import columnar, delimited, jsonl, plain
+from tokenbeam.core.batches import BadRecord, Documents, Trail
+from tokenbeam.core.coverage import Coverage
+from tokenbeam.core.hashing import fingerprint, hash_text
+from tokenbeam.core.options import Reading, Selection
+from tokenbeam.core.origin import Origin, in_order
 from tokenbeam.corpus.batcher import Batcher
-from tokenbeam.corpus.match import Matcher
-from tokenbeam.corpus.scan import Bad, Records, Scan
+from tokenbeam.corpus.filetypes import columnar, delimited, jsonl, plain
+from tokenbeam.corpus.filetypes.scan import Bad, Records, Scan
+from tokenbeam.corpus.matching.match import Matcher
 from tokenbeam.corpus.units import Unit, cut_units, scan_of, weight_of
-from tokenbeam.coverage import Coverage
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.hashing import fingerprint, hash_text
-from tokenbeam.options import Reading, Selection
-from tokenbeam.origin import Origin, in_order
 from tokenbeam.storage import File
 
 _READERS = {

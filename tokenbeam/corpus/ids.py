@@ -2,7 +2,7 @@
 
 import msgspec
 
-from tokenbeam.corpus.scan import Bad
+from tokenbeam.corpus.filetypes.scan import Bad
 
 LONGEST_ID = 1024
 LONG_ID = Bad("long_id", f"the id is longer than {LONGEST_ID:,} bytes, so check --id-field")

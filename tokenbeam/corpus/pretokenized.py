@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenbeam.batches import Tokens, Trail
-from tokenbeam.corpus import columnar
+from tokenbeam.core.batches import Tokens, Trail
+from tokenbeam.core.hashing import hash_text, scramble
+from tokenbeam.core.ragged import Ragged, bounds_of, from_arrow
 from tokenbeam.corpus.corpus import Corpus, Tracker
+from tokenbeam.corpus.filetypes import columnar
 from tokenbeam.corpus.ids import LONG_ID, long_ids
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.hashing import hash_text, scramble
-from tokenbeam.ragged import Ragged, bounds_of, from_arrow
 
 _SLICES = {"parquet": columnar.parquet_slices, "arrow": columnar.arrow_slices}
 # Columns by which trainers leave tokens out of the loss.

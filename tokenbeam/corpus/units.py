@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 
 from tokenbeam import storage
-from tokenbeam.corpus import columnar, jsonl
-from tokenbeam.corpus.names import classify
-from tokenbeam.corpus.scan import Scan, Stripe
-from tokenbeam.hashing import fingerprint, settings_of
-from tokenbeam.options import Reading
-from tokenbeam.origin import UnitInfo, unit_size
+from tokenbeam.core.hashing import fingerprint, settings_of
+from tokenbeam.core.options import Reading
+from tokenbeam.core.origin import UnitInfo, unit_size
+from tokenbeam.corpus.filetypes import columnar, jsonl
+from tokenbeam.corpus.filetypes.scan import Scan, Stripe
+from tokenbeam.corpus.matching.names import classify
 from tokenbeam.storage import File
 
 _MOST_STRIPES = 8

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tokenbeam import storage
+from tokenbeam.core.manifest import Manifest, Shard, Source
+from tokenbeam.core.options import Layout
+from tokenbeam.core.ragged import Array, from_arrow
 from tokenbeam.errors import TokenbeamError, UsageError
-from tokenbeam.manifest import Manifest, Shard, Source
-from tokenbeam.options import Layout
-from tokenbeam.ragged import Array, from_arrow
 from tokenbeam.storage import Sink
 
 

@@ -1,8 +1,8 @@
 """datatrove's `.ds` files, with the index and the metadata that nanotron reads."""
 
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.formats.base import Format, ShardInfo
-from tokenbeam.manifest import Manifest
-from tokenbeam.ragged import Array, bounds_of
 from tokenbeam.storage import Sink
 
 

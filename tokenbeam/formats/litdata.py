@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tokenbeam.core.hashing import fingerprint
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.options import Layout
+from tokenbeam.core.ragged import bounds_of
 from tokenbeam.formats.base import Format, ShardInfo
-from tokenbeam.hashing import fingerprint
-from tokenbeam.manifest import Manifest
-from tokenbeam.options import Layout
-from tokenbeam.ragged import bounds_of
 
 _DATA_FORMATS = {"uint16": "no_header_numpy:5", "int32": "no_header_numpy:2"}
 _SINGLE_VALUE = json.dumps([1, {"type": None, "context": None, "children_spec": []}])

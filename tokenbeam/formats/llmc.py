@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
 from tokenbeam.formats.base import Format, ShardInfo
-from tokenbeam.manifest import Manifest
-from tokenbeam.options import Layout
 
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}  # by bytes a token
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
 from tokenbeam.formats.base import Format, ShardInfo
-from tokenbeam.manifest import Manifest
-from tokenbeam.options import Layout
 
 
 def _config(layout: Layout) -> dict[str, Any]:

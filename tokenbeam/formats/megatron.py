@@ -5,9 +5,9 @@ import struct
 import numpy as np
 
 from tokenbeam import storage
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.formats.base import Format, ShardInfo
-from tokenbeam.manifest import Manifest
-from tokenbeam.ragged import Array, bounds_of
 
 _TYPE_CODES = {"uint16": 8, "int32": 4}
 

@@ -2,10 +2,10 @@
 
 import pickle
 
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
 from tokenbeam.formats.base import Format
-from tokenbeam.manifest import Manifest
-from tokenbeam.options import Layout
 
 _GPT2_VOCABULARY = (50257, 50256)  # its size and its end-of-text id
 

@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 
+from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
 from tokenbeam.formats.base import Format, ShardInfo
-from tokenbeam.options import Layout
 
 
 class Npy(Format):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from isal import igzip
 
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.ragged import bounds_of, from_arrow
 from tokenbeam.formats.base import Format, Page, ShardInfo
-from tokenbeam.manifest import Manifest
-from tokenbeam.ragged import bounds_of, from_arrow
 from tokenbeam.storage import Sink
 
 _CSV_ROWS = 1 << 16

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenbeam import storage
+from tokenbeam.core.manifest import Shard
+from tokenbeam.core.ragged import Array, bounds_of, from_arrow, to_arrow
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.formats.base import Format, Page, ShardInfo, TokenFile
-from tokenbeam.manifest import Shard
-from tokenbeam.ragged import Array, bounds_of, from_arrow, to_arrow
 
 _GROUP_TOKENS = 1 << 18
 _LIST = pa.list_(pa.field("element", pa.int32(), nullable=False))

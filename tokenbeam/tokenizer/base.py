@@ -2,7 +2,7 @@
 
 from typing import Protocol, Self
 
-from tokenbeam.ragged import Ragged
+from tokenbeam.core.ragged import Ragged
 from tokenbeam.tokenizer.reference import Reference
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from tokenbeam.batches import BadRecord, Documents, Tokens
-from tokenbeam.options import Encoding
+from tokenbeam.core.batches import BadRecord, Documents, Tokens
+from tokenbeam.core.options import Encoding
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.spelled import spellings

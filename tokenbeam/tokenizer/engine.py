@@ -10,8 +10,8 @@ import threading
 
 import numpy as np
 
+from tokenbeam.core.ragged import Ragged
 from tokenbeam.errors import EngineMismatch
-from tokenbeam.ragged import Ragged
 from tokenbeam.tokenizer.base import FastEngine, OverLimit
 from tokenbeam.tokenizer.fast import Fastokens
 from tokenbeam.tokenizer.frozen import FrozenTokenizer

@@ -7,7 +7,7 @@ import copy
 import fastokens
 import numpy as np
 
-from tokenbeam.ragged import Ragged
+from tokenbeam.core.ragged import Ragged
 from tokenbeam.tokenizer.ranks import pre_tokenizer_for
 from tokenbeam.tokenizer.reference import Definition, Reference
 from tokenbeam.tokenizer.suits import disputed_characters, suits_fastokens

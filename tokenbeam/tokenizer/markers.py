@@ -2,8 +2,8 @@
 
 import msgspec
 
+from tokenbeam.core.options import default_markers
 from tokenbeam.errors import UsageError, listed
-from tokenbeam.options import default_markers
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
 from tokenbeam.tokenizer.reference import vocabulary
 

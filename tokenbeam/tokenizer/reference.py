@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from tokenizers import Tokenizer
 
+from tokenbeam.core.ragged import Ragged
 from tokenbeam.errors import UsageError
-from tokenbeam.ragged import Ragged
 from tokenbeam.tokenizer import ranks
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 

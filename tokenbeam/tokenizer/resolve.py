@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from tokenbeam import storage
+from tokenbeam.core.hashing import fingerprint
 from tokenbeam.errors import TokenbeamError, UsageError
-from tokenbeam.hashing import fingerprint
 from tokenbeam.tokenizer import files, ranks
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, freeze
 from tokenbeam.version import VERSION

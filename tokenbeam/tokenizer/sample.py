@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenbeam.ragged import Array, Ragged
+from tokenbeam.core.ragged import Array, Ragged
 
 # The reference is some hundred times slower, so this share of the text costs about 1% of the time.
 ONE_IN = 10_000

@@ -5,7 +5,7 @@ from operator import contains
 
 import numpy as np
 
-from tokenbeam.ragged import Array, bounds_of
+from tokenbeam.core.ragged import Array, bounds_of
 
 # Python searches for one character at the speed of memory, and not at all in a text whose
 # characters are all narrower. For more than this many, one pass over every character is quicker.

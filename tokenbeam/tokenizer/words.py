@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenbeam.ragged import Array, Ragged, from_arrow
+from tokenbeam.core.ragged import Array, Ragged, from_arrow
 from tokenbeam.tokenizer.base import OverLimit
 from tokenbeam.tokenizer.reference import Reference
 

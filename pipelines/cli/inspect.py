@@ -1,0 +1,109 @@
+"""The `inspect` command."""
+
+import argparse
+
+import msgspec
+
+from tokenbeam import storage
+from tokenbeam.core.manifest import read_manifest, read_sources
+from tokenbeam.dataset.reader import Dataset
+from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.pipelines.cli import summary, terminal
+from tokenbeam.tools import stats, trace
+from tokenbeam.tools.trace import Shown
+
+_OUR_PAGE = b'<meta name="generator" content="tokenbeam">'
+
+
+def _describe(shown: Shown) -> str:
+    place = f"{shown.file}, row {shown.row:,}" if shown.row else shown.file
+    line = f"Document {shown.document:,}, {terminal.plural(shown.tokens, 'token')}, from {place}"
+    line += f", id {shown.id!r}" if shown.id else ""
+    line += "" if shown.offset is None else f"; this is its token {shown.offset:,}"
+    return "\n  | ".join([line, *shown.text.split("\n")])
+
+
+def _traced(dataset: Dataset, shard: int | None, position: int) -> Shown | None:
+    start, stop = (
+        (0, dataset.num_tokens) if shard is None else dataset.shard_starts[shard : shard + 2]
+    )
+    if not 0 <= position < stop - start:
+        raise UsageError(f"--position must be from 0 to {stop - start - 1:,}.")
+    return trace.trace(dataset, start + position)
+
+
+def _write_report(dataset: Dataset, measured: stats.Stats, samples: list[Shown], path: str) -> None:
+    try:
+        from tokenbeam.tools import report
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            "--html needs tokenbeam's `report` extra: pip install jinja2 matplotlib"
+        ) from error
+    uri = storage.absolute(path)
+    if (
+        (old := storage.stat(uri))
+        and old.size
+        and _OUR_PAGE not in storage.read(uri, 0, min(old.size, 500))
+    ):
+        raise TokenbeamError(f"{uri} exists and is not a report. Choose another name.")
+    facts = list(summary.dataset_rows(dataset.manifest, read_sources(dataset.folder)))
+    storage.write_all(uri, report.render(dataset, measured, facts, samples).encode())
+
+
+def _summarise(dataset: Dataset, args: argparse.Namespace) -> None:
+    manifest, measured = dataset.manifest, stats.measure(dataset)
+    samples = trace.samples(dataset, args.samples)
+    if args.html:
+        _write_report(dataset, measured, samples, args.html)
+    if args.json:
+        totals = manifest.splits[dataset.split]
+        result = {
+            "split": dataset.split,
+            "documents": totals.documents,
+            "tokens": totals.tokens,
+            "padding": totals.padding,
+            "skipped": manifest.skipped,
+            "measured_documents": measured.documents,
+            "length_percentiles": measured.percentiles(),
+            "bytes_per_token": measured.bytes_per_token,
+            "tokens_by_source": dict(measured.sources.most_common()),
+            "samples": samples,
+        }
+        return terminal.say_json(result)
+    if args.html:
+        return terminal.say(f"Wrote {args.html}")
+    names = {0: "min", 50: "median", 100: "max"}
+    lengths = ", ".join(f"{names.get(p, f'p{p}')} {n:,}" for p, n in measured.percentiles().items())
+    if measured.documents < len(dataset):
+        lengths += f" (of {measured.documents:,} documents)"
+    rows = [
+        *summary.dataset_rows(manifest, read_sources(dataset.folder)),
+        (f"{dataset.split} lengths", lengths),
+    ]
+    if measured.bytes_per_token:
+        rows.append(("bytes per token", f"{measured.bytes_per_token:.2f}"))
+    heading = summary.with_notes(dataset.folder, rows, manifest.notes)
+    return terminal.say("\n\n".join([heading, *map(_describe, samples)]))
+
+
+def inspect(args: argparse.Namespace) -> None:
+    if args.shard is not None and args.position is None:
+        raise UsageError("--shard needs --position.")
+    if sum(value is not None for value in (args.document, args.position, args.html)) > 1:
+        raise UsageError("Give one of --document, --position and --html.")
+    manifest = read_manifest(folder := storage.absolute(args.folder))
+    split, shard = args.split or next(iter(manifest.splits)), None
+    if args.shard is not None:
+        split, shard = trace.find_shard(manifest, split, args.shard)
+    dataset = Dataset(folder, manifest, split, mapped=False)
+    if args.document is not None:
+        shown: Shown | None = trace.show_document(dataset, args.document, whole=True)
+    elif args.position is not None:
+        shown = _traced(dataset, shard, args.position)
+    else:
+        return _summarise(dataset, args)
+    if args.json:
+        return terminal.say_json(
+            {"split": split, "padding": not shown} | (msgspec.to_builtins(shown) or {})
+        )
+    return terminal.say(_describe(shown) if shown else "That token is padding.")

@@ -1,0 +1,70 @@
+"""The `tokenbeam` command."""
+
+import gc
+import importlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from tokenbeam.errors import EngineMismatch, TokenbeamError, UsageError
+from tokenbeam.pipelines.cli import terminal
+from tokenbeam.pipelines.cli.arguments import parse
+from tokenbeam.pipelines.runners.venue import Submitted
+
+_MODULES = {"tokenize": "build", "convert": "build", "mix": "build", "count": "count"}
+_ENVIRONMENT = {
+    # Each worker has one core, and a library's thread pool would not survive the fork.
+    "FASTOKENS_BPE_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "GRPC_VERBOSITY": "NONE",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "TRANSFORMERS_NO_ADVISORY_WARNINGS": "1",
+}
+
+
+def main(words: Sequence[str]) -> int:
+    """Runs a command. Returns 0 if it is done, 1 if it failed, and 2 for wrong usage."""
+    try:
+        args = parse(list(words))
+        name = _MODULES.get(args.command, f"cli.{args.command}")
+        command = getattr(importlib.import_module(f"tokenbeam.pipelines.{name}"), args.command)
+        try:
+            command(args)
+        except EngineMismatch as error:
+            terminal.tell(f"tokenbeam: {error} Starting over with the reference.")
+            args.engine = "reference"
+            command(args)
+    except Submitted as submitted:
+        submitted.show(args.json)
+    except TokenbeamError as error:
+        terminal.tell(f"tokenbeam: error: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        terminal.tell(f"tokenbeam: error: {place}{error.strerror or error}")
+        return 1
+    except MemoryError:
+        terminal.tell("tokenbeam: error: out of memory. Lower --workers or --max-document-bytes.")
+        return 1
+    except KeyboardInterrupt:
+        terminal.tell("tokenbeam: interrupted. The same command goes on from here.")
+        return 130
+    return 0
+
+
+def run() -> None:
+    """The process's entry point, which may change what `main` must not."""
+    os.environ.update(_ENVIRONMENT)
+    if not os.environ.get("TOKENBEAM_DEBUG"):
+        logging.disable()
+        warnings.simplefilter("ignore")
+    gc.set_threshold(200_000, 50, 100)  # collections are half the time that importing Beam takes
+    status = main(sys.argv[1:])
+    terminal.flush()
+    os._exit(status)  # tearing Beam down takes long, and a failed job's threads may never end

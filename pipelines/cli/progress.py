@@ -1,0 +1,60 @@
+"""Shows a local run's progress: a bar on a terminal, and an occasional line in a log."""
+
+import sys
+import time
+from collections import Counter
+from typing import Any
+
+from tqdm import tqdm
+
+from tokenbeam.pipelines.cli.terminal import scaled, tell
+
+_LOG_SECONDS = 30
+
+
+class Progress:
+    """`stages` has the label of each stage that is shown, and its total if that is known."""
+
+    def __init__(self, stages: dict[str, tuple[str, int]], quiet: bool) -> None:
+        self._labels = {} if quiet else {stage: label for stage, (label, _) in stages.items()}
+        self._totals = Counter({stage: total for stage, (_, total) in stages.items()})
+        self._done: Counter[str] = Counter()
+        self._tokens: Counter[str] = Counter()
+        self._stage = ""
+        self._started = self._logged = time.monotonic()
+        self._bar: Any = None
+
+    def add(self, stage: str, done: int, tokens: int, total: int = 0) -> None:
+        self._done[stage] += done
+        self._tokens[stage] += tokens
+        self._totals[stage] += total
+        if stage != self._stage and stage in self._labels:
+            self._stage, self._started = stage, time.monotonic()
+
+    def show(self) -> None:
+        stage, now = self._stage, time.monotonic()
+        if not stage:
+            return
+        share = min(1.0, self._done[stage] / (self._totals[stage] or 1))
+        seconds, facts = now - self._started, []
+        if tokens := self._tokens[stage]:
+            facts.append(f"{scaled(tokens)} tokens")
+        if tokens and seconds > 0.3:
+            facts.append(f"{scaled(tokens / seconds)} tokens/s")
+        if share and seconds > 0.3:
+            facts.append(f"{tqdm.format_interval(seconds * (1 - share) / share)} left")
+        if sys.stderr.isatty():
+            if self._bar is None:
+                layout = "{desc} {percentage:3.0f}%|{bar}| {unit}"
+                self._bar = tqdm(
+                    total=1.0, bar_format=layout, unit="", leave=False, dynamic_ncols=True
+                )
+            self._bar.n, self._bar.unit = share, ", ".join(facts)
+            self._bar.set_description_str(self._labels[stage])
+        elif now - self._logged >= _LOG_SECONDS:
+            self._logged = now
+            tell(", ".join([f"{self._labels[stage]}: {share:.0%}", *facts]))
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,139 @@
+"""The short summaries that commands end with."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from tokenbeam.core.manifest import REJECTS, Manifest, PassedOver, Source, Split
+from tokenbeam.core.origin import Origin
+from tokenbeam.errors import listed
+from tokenbeam.pipelines.cli.terminal import plural, scaled, table
+from tokenbeam.tokenizer.frozen import Token
+from tokenbeam.tokenizer.markers import Markers
+
+Rows = Iterator[tuple[str, str]]
+
+
+def markers_row(markers: Markers) -> tuple[str, str]:
+    def describe(role: str, token: Token | None, used: object, where: str) -> str:
+        return (
+            f"{role} {token.text} ({token.id}) {where if used else 'not written'}"
+            if token
+            else f"no {role}"
+        )
+
+    before = describe("BOS", markers.bos, markers.before, "before each document")
+    return (
+        "markers",
+        f"{before}; {describe('EOS', markers.eos, markers.after, 'after each document')}",
+    )
+
+
+def file_rows(sources: Sequence[Source]) -> Rows:
+    names = defaultdict(list)
+    for source in sources:
+        names[source.split].append(source.name)
+    for split, files in names.items():
+        yield f"{split} from", f"{plural(len(files), 'file')}: {listed(files, 3)}"
+
+
+def passed_over_rows(files: Sequence[PassedOver]) -> Rows:
+    names = defaultdict(list)
+    for file in files:
+        names[file.reason].append(file.name)
+    for reason, found in names.items():
+        yield "passed over", f"{listed(found, 20)} ({reason})"
+
+
+def _loss_rows(skipped: Mapping[str, int], repaired: int, spelled: int, listing: str = "") -> Rows:
+    if skipped:
+        yield (
+            "left out",
+            ", ".join(f"{count:,} {reason}" for reason, count in skipped.items()) + listing,
+        )
+    if repaired:
+        yield "repaired", f"{plural(repaired, 'document')} with lone surrogates, now U+FFFD"
+    if spelled:
+        yield "special tokens", f"spelled in {plural(spelled, 'document')}, and tokenized as text"
+
+
+def with_notes(heading: str, rows: Iterable[tuple[str, str]], notes: Sequence[str]) -> str:
+    return "\n".join([heading, table(rows), *(f"Note: {note}" for note in notes)])
+
+
+def _split_row(split: Split, seq_len: int | None) -> str:
+    facts = [
+        plural(split.documents, "document"),
+        plural(split.tokens, "token"),
+        plural(len(split.shards), "shard"),
+    ]
+    if seq_len:
+        facts.append(f"{plural(split.tokens // seq_len, 'row')} of {seq_len:,}")
+    if split.padding:
+        facts.append(f"{split.padding:,} tokens of padding ({split.padding / split.tokens:.3%})")
+    if split.remainder:
+        facts.append(f"a remainder of {plural(split.remainder.tokens, 'token')}, kept in index/")
+    return ", ".join(facts)
+
+
+def dataset_rows(manifest: Manifest, sources: Sequence[Source]) -> Rows:
+    info = manifest.tokenizer
+    for name, split in manifest.splits.items():
+        yield name, _split_row(split, manifest.options.seq_len)
+    for one in manifest.datasets:
+        share = one.tokens / max(1, sum(other.tokens for other in manifest.datasets))
+        epochs = one.tokens / max(1, one.available_tokens)
+        yield (
+            f"from {one.name}",
+            f"{plural(one.tokens, 'token')}, {share:.1%} of train, {epochs:.3f} epochs",
+        )
+    if not manifest.datasets:
+        yield from file_rows(sources)
+    yield from passed_over_rows(manifest.passed_over)
+    order = (
+        f"shuffled with seed {manifest.options.seed}"
+        if manifest.options.shuffle
+        else "not shuffled"
+    )
+    size = scaled(
+        sum(shard.bytes for split in manifest.splits.values() for shard in split.shards), "B"
+    )
+    yield "format", f"{manifest.format}, {manifest.dtype}, {size}, {order}"
+    yield (
+        "tokenizer",
+        f"{info.name}, {info.vocab_size:,} ids" + (f", by {info.engine}" if info.engine else ""),
+    )
+    named = ((info.bos_token, info.bos_id), (info.eos_token, info.eos_id))
+    tokens = [None if text is None or id is None else Token(text, id) for text, id in named]
+    yield markers_row(Markers(manifest.markers, *tokens))
+    has_list = any(file.path == REJECTS for file in manifest.files)
+    yield from _loss_rows(
+        manifest.skipped,
+        manifest.repaired,
+        manifest.spelled_special,
+        f" (see {REJECTS})" * has_list,
+    )
+
+
+def of_dataset(heading: str, manifest: Manifest, sources: Sequence[Source]) -> str:
+    return with_notes(heading, dataset_rows(manifest, sources), manifest.notes)
+
+
+def of_counts(result: dict[str, Any], markers: Markers, origin: Origin) -> str:
+    def rows() -> Rows:
+        for name, totals in result["splits"].items():
+            counts = (
+                f"{plural(totals['documents'], 'document')}, {plural(totals['tokens'], 'token')}"
+            )
+            yield (
+                name,
+                f"{counts} ({totals['text_tokens']:,} without markers), {totals['bytes']:,} bytes",
+            )
+        yield from file_rows(origin.sources)
+        yield from passed_over_rows(origin.passed_over)
+        yield "tokenizer", result["tokenizer"]["name"]
+        yield markers_row(markers)
+        yield from _loss_rows(result["skipped"], result["repaired"], result["spelled_special"])
+
+    heading = f"{plural(result['tokens'], 'token')} in {plural(result['documents'], 'document')}"
+    return with_notes(heading, rows(), [*result["notes"], *markers.notes()])

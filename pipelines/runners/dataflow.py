@@ -1,0 +1,138 @@
+"""Submits a pipeline to Dataflow, with this very code and sound defaults."""
+
+import contextlib
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions, SetupOptions, WorkerOptions
+
+from tokenbeam import storage
+from tokenbeam.core.origin import Origin
+from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.pipelines.cli import terminal
+from tokenbeam.pipelines.runners import wheel
+from tokenbeam.pipelines.runners.launch import Build, explained, pipeline_options, saving
+from tokenbeam.pipelines.runners.venue import Submitted
+
+MACHINE_TYPE = "n2-standard-4"
+_IMAGE = "Copy the data to gs://, or give --sdk_container_image with the credentials in it."
+
+
+def _check_writable(folder: str, option: str) -> None:
+    probe = f"{folder}/.tokenbeam-{uuid.uuid4().hex}.partial"
+    try:
+        storage.write_all(probe, b"?")
+        storage.delete([probe])
+    except OSError as error:
+        raise TokenbeamError(
+            f"{folder} cannot be written ({error.strerror}). Create the bucket, get the role "
+            f"Storage Object Admin on it, or choose another {option}."
+        ) from error
+
+
+class Dataflow:
+    """Checks, when it is made, all that can be known before submission."""
+
+    def __init__(
+        self, command: str, flags: Sequence[str], reads: Sequence[str], writes: Sequence[str]
+    ) -> None:
+        self._options = pipeline_options(flags)
+        cloud = self._cloud = self._options.view_as(GoogleCloudOptions)
+        worker = self._options.view_as(WorkerOptions)
+        self._has_image = bool(worker.sdk_container_image)
+        places = [storage.absolute(place) for place in (*writes, *reads)]
+        self._uses_s3 = any(place.startswith("s3://") for place in places)
+        for place in places:
+            if storage.is_local(place):
+                raise UsageError(
+                    f"Dataflow's workers cannot reach the local path {place}. Use a gs:// address "
+                    "(`gcloud storage cp` copies files there), or leave out --runner."
+                )
+        if self._uses_s3 and not self._has_image:
+            raise UsageError(f"Dataflow's workers have no AWS credentials. {_IMAGE}")
+        for name in ("project", "region"):
+            if not getattr(cloud, name):
+                raise UsageError(f"DataflowRunner needs --{name}.")
+        stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}"
+        cloud.job_name = cloud.job_name or f"tokenbeam-{command}-{stamp}"
+        worker.machine_type = worker.machine_type or MACHINE_TYPE
+        self._own_temp = None
+        if not cloud.temp_location:
+            buckets = [place.split("/")[2] for place in places if place.startswith("gs://")]
+            if not buckets:
+                raise UsageError("DataflowRunner needs --temp_location gs://BUCKET/FOLDER here.")
+            cloud.temp_location = self._own_temp = f"gs://{buckets[0]}/.tokenbeam-temp/{stamp}"
+        if not cloud.temp_location.startswith("gs://"):
+            raise UsageError("--temp_location must be a gs:// address.")
+        self._temp = storage.absolute(cloud.temp_location)
+        cloud.staging_location = cloud.staging_location or f"{self._temp}/staging"
+        self._writes = places[: len(writes)]
+
+    def check_access(self, origin: Origin) -> None:
+        """A Hub token would be stored with the job, so workers go without one."""
+        for number, input in enumerate(origin.inputs):
+            if input.commit and not origin.ingredients and not self._has_image:
+                from tokenbeam.storage.hub import is_public
+
+                source = next(source for source in origin.sources if source.input == number)
+                if not is_public(source.file(origin.inputs).uri):
+                    raise UsageError(
+                        f"{input.folder} needs a Hub token, which workers do not get. {_IMAGE}"
+                    )
+        for place in self._writes:
+            _check_writable(place, "--output")
+
+    def _submit(self, build: Build, folder: str) -> tuple[Any, Any]:
+        setup = self._options.view_as(SetupOptions)
+        pins = wheel.pins(self._uses_s3)
+        setup.extra_packages = [*(setup.extra_packages or []), wheel.rebuild(folder, pins)]
+        if not (setup.requirements_file or self._has_image):
+            setup.requirements_file = os.path.join(folder, "requirements.txt")
+            setup.requirements_cache = setup.requirements_cache or "skip"
+            storage.write_all(setup.requirements_file, "\n".join([*pins, ""]).encode())
+        try:
+            pipeline = beam.Pipeline("DataflowRunner", self._options)
+        except ValueError as error:
+            raise UsageError(" ".join(str(error).split())) from error
+        fetch = saving(build, pipeline, self._temp)
+        try:
+            return pipeline.run(), fetch
+        except Exception as error:  # from any of several clients
+            raise TokenbeamError(f"Dataflow did not take the job: {error}") from error
+
+    def run(self, build: Build, wait: bool) -> Any:
+        cloud = self._cloud
+        _check_writable(self._temp, "--temp_location")
+        with tempfile.TemporaryDirectory() as folder:
+            result, fetch = self._submit(build, folder)
+        if not getattr(result, "has_job", False):  # a template, or Beam's own dry run
+            raise Submitted(None, cloud.template_location)
+        id = result.job_id()
+        link = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{id}?project={cloud.project}"
+        if not wait:
+            raise Submitted(id, link)
+        terminal.tell(f"Dataflow job {id}\n{link}")
+        try:
+            result.wait_until_finish()
+        except KeyboardInterrupt:
+            terminal.tell(
+                f"It goes on until: gcloud dataflow jobs cancel {id} --region {cloud.region}"
+            )
+            raise
+        except Exception as error:
+            cause = explained(error)
+            raise (
+                cause if cause is not error else TokenbeamError(f"Job {id} failed: {error}")
+            ) from error
+        if result.state != "DONE":
+            raise TokenbeamError(f"Job {id} ended as {result.state}.")
+        value = fetch()
+        if self._own_temp:
+            with contextlib.suppress(OSError):
+                storage.delete_folder(self._own_temp)
+        return value

@@ -1,0 +1,69 @@
+"""Reads plain text: a document a file, or documents between separators."""
+
+import codecs
+from collections.abc import Iterator
+
+from tokenbeam.corpus.filetypes.content import HEAD, is_binary
+from tokenbeam.corpus.filetypes.scan import NOT_UTF8, Bad, Record, Records, Scan, too_large
+
+
+def _unix_chunks(scan: Scan) -> Iterator[bytes]:
+    """The file without a byte-order mark, and with LF for CRLF and CR, as Python reads text."""
+    held, first = b"", True
+    for chunk in scan.chunks():
+        chunk, first = held + (chunk.removeprefix(codecs.BOM_UTF8) if first else chunk), False
+        chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
+        yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
+    yield held and b"\n"
+
+
+def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, int, bytes | None]]:
+    """What lies between separators, after its first line and its offset. None is past the limit."""
+    limit, overlap = scan.reading.max_document_bytes, len(separator or b" ") - 1
+    held, line, offset, refused = bytearray(), 1, 0, False
+    for chunk in _unix_chunks(scan):
+        searched = max(0, len(held) - overlap)
+        held += chunk
+        if separator and held.find(separator, searched) >= 0:
+            *pieces, rest = bytes(held).split(separator)
+            for piece in pieces:
+                if not refused:
+                    yield line, offset, piece
+                line, refused = line + piece.count(b"\n") + separator.count(b"\n"), False
+                offset += len(piece) + len(separator)
+            held = bytearray(rest)
+        if refused or len(held) > limit + overlap:
+            if not refused:
+                yield line, offset, None
+            if not separator:
+                return
+            passed = max(0, len(held) - overlap)
+            line, offset, refused = line + held.count(b"\n", 0, passed), offset + passed, True
+            del held[:passed]
+    if not refused:
+        yield line, offset, bytes(held)
+
+
+def _documents(scan: Scan) -> Iterator[Record]:
+    separator = scan.reading.separator
+    pieces = _pieces(scan, separator.encode() if separator else None)
+    for number, (line, offset, piece) in enumerate(pieces, 1):
+        text: str | Bad
+        if piece is None:
+            bad = too_large(scan.reading.max_document_bytes)
+            advice = "" if separator else "; if the file holds many documents, give --separator"
+            text = Bad(bad.reason, bad.detail + advice)
+        elif not separator and is_binary(piece[:HEAD]):
+            text = Bad("not_text", "the file is binary data, not text")
+        else:
+            try:
+                text = (piece.strip(b"\n") if separator else piece).decode()
+            except UnicodeDecodeError as error:
+                line += piece.lstrip(b"\n").count(b"\n", 0, error.start)
+                text = Bad(NOT_UTF8.reason, f"at line {line:,}, {NOT_UTF8.detail}")
+        values = scan.only(text) if text or not separator else None
+        yield Record(number, offset, len(piece or b""), values)
+
+
+def read_text(scan: Scan) -> Iterator[Records]:
+    return scan.batched(_documents(scan))

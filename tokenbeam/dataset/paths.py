@@ -1,0 +1,33 @@
+"""The names of a dataset's files, relative to its folder."""
+
+from tokenbeam.core.options import Layout
+from tokenbeam.formats import get_format
+
+CLAIM = ".tokenbeam-claim.json"
+WORK = ".tokenbeam-work"
+
+
+def shard_path(layout: Layout, split: str, number: int, count: int) -> str:
+    format = get_format(layout.format)
+    return format.path(layout.name or format.prefix or "", split, number, count)
+
+
+def index_path(split: str, number: int | None) -> str:
+    """Without a number, the index of the split's remainder."""
+    return f"index/{split}-{'remainder' if number is None else f'{number:06d}'}.parquet"
+
+
+def remainder_path(split: str) -> str:
+    return f"index/{split}-remainder.tokens"
+
+
+def split_paths(layout: Layout, split: str, segments: int, remainder: bool) -> list[str]:
+    """The shards, sidecars and indexes of a split that is written in this many pieces."""
+    format = get_format(layout.format)
+    shards = list(dict.fromkeys(shard_path(layout, split, n, segments) for n in range(segments)))
+    return [
+        *shards,
+        *(sidecar for shard in shards for sidecar in format.sidecars(shard)),
+        *(index_path(split, number) for number in range(segments)),
+        *([remainder_path(split), index_path(split, None)] if remainder else []),
+    ]

@@ -1,0 +1,101 @@
+"""Reads many documents of a dataset at once, whole again and without their markers."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.ragged import Array, Ragged, bounds_of, from_arrow, gather, runs, to_arrow
+from tokenbeam.dataset.reader import Dataset
+from tokenbeam.formats.index import read_index
+
+_READ_TOKENS = 1 << 22
+_BATCH_TOKENS = 1 << 19
+
+
+def marker_counts(manifest: Manifest) -> tuple[int, int]:
+    """How many markers stand before each document, and how many after."""
+    return int(manifest.markers in ("bos", "both")), int(manifest.markers in ("eos", "both"))
+
+
+def _follow(dataset: Dataset, positions: Array) -> tuple[Array, Array]:
+    """The length of the piece at each position, and the position of the next."""
+    lengths, links = np.empty_like(positions), np.full_like(positions, -1)
+    files = np.searchsorted(dataset.index_starts, positions, "right") - 1
+    for number in np.unique(files).tolist():
+        pieces, here = dataset.pieces(number), files == number
+        rows = np.searchsorted(pieces.bounds, positions[here])
+        lengths[here] = pieces.bounds[rows + 1] - pieces.bounds[rows]
+        if pieces.next is not None:
+            links[here] = pieces.next[rows]
+    return lengths, links
+
+
+class Stretch:
+    """The documents that start between two positions of one index file.
+
+    `numbers` are their numbers in the split, and `lengths` their tokens without markers.
+    """
+
+    def __init__(self, dataset: Dataset, index: int, start: int, stop: int) -> None:
+        self.dataset, self._index = dataset, index
+        bounds, firsts, _ = dataset.pieces(index)
+        firsts = np.arange(len(bounds) - 1) if firsts is None else firsts
+        low, high = np.searchsorted(bounds[firsts], [start, stop])
+        self._rows = firsts[low:high]
+        self.numbers = dataset.index_documents[index] + np.arange(low, high)
+
+        documents, positions = np.arange(high - low), bounds[self._rows]
+        found = []
+        while True:
+            lengths, links = _follow(dataset, positions)
+            found.append((documents, positions, lengths))
+            documents, positions = documents[links >= 0], links[links >= 0]
+            if not len(documents):
+                break
+        owners, starts, lengths = (np.concatenate(column) for column in zip(*found))
+        order = np.argsort(owners, kind="stable")
+        self._owners, self._starts, self._sizes = owners[order], starts[order], lengths[order]
+        self._first_pieces = np.searchsorted(self._owners, np.arange(high - low + 1))
+        before, after = marker_counts(dataset.manifest)
+        self._starts[self._first_pieces[:-1]] += before
+        self._sizes[self._first_pieces[:-1]] -= before
+        self._sizes[self._first_pieces[1:] - 1] -= after
+        self.lengths = np.diff(bounds_of(self._sizes)[self._first_pieces])
+
+    def provenance(self) -> tuple[Array, Array, Array, Callable[[Array], list[str]]]:
+        """Each document's source, row and text size, and a way to get some documents' ids."""
+        dataset = self.dataset
+        index = read_index(
+            dataset.folder, dataset.indexes[self._index], ["source", "row", "bytes", "id"]
+        )
+        index = index.take(to_arrow(self._rows))
+
+        def ids(chosen: Array) -> list[str]:
+            if "id" not in index.schema.names:
+                return [""] * len(chosen)
+            return list(index["id"].take(to_arrow(chosen)).to_pylist())
+
+        return (
+            from_arrow(index["source"]),
+            from_arrow(index["row"]),
+            from_arrow(index["bytes"]),
+            ids,
+        )
+
+    def read(self, wanted: Array) -> Iterator[tuple[Array, Ragged]]:
+        """Batches of the wanted documents: their places in the stretch, and their tokens."""
+        scattered = self.dataset.manifest.options.packing == "best-fit"
+        passed = bounds_of(self.lengths)[np.append(wanted, len(self.lengths))]
+        for run in runs(passed, 1 << 62 if scattered else _READ_TOKENS) if len(wanted) else ():
+            chosen = wanted[run]
+            is_chosen = np.zeros(len(self.lengths), bool)
+            is_chosen[chosen] = True
+            pieces = np.flatnonzero(is_chosen[self._owners] & (self._sizes > 0))
+            starts, sizes, owners = self._starts[pieces], self._sizes[pieces], self._owners[pieces]
+            low = int(starts.min())
+            values = self.dataset.tokens(low, int((starts + sizes).max()))
+            for batch in (chosen[r] for r in runs(bounds_of(self.lengths[chosen]), _BATCH_TOKENS)):
+                some = slice(*np.searchsorted(owners, [batch[0], batch[-1] + 1]))
+                joined = gather(values, starts[some] - low, sizes[some]).values
+                yield batch, Ragged(joined, bounds_of(self.lengths[batch]))

@@ -1,0 +1,84 @@
+"""Statistics of one split, from its indexes and its tokens."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from tokenbeam.core.ragged import Array, bounds_of
+from tokenbeam.dataset.reader import Dataset
+from tokenbeam.dataset.unpack import Stretch, marker_counts
+
+PERCENTILES = (0, 1, 10, 25, 50, 75, 90, 99, 100)
+_MOST_INDEXES = 64
+_MOST_TOKENS = 1 << 29
+_STEPS = 60  # along the order
+
+
+class Stats(msgspec.Struct):
+    """Lengths include markers. In a large split, `documents` are those of evenly spread shards."""
+
+    documents: int
+    lengths: Array  # those that occur, in order
+    length_counts: Array
+    bytes_per_token: float | None
+    sources: Counter[str]  # tokens by file or, in a mix, by dataset
+    steps: list[Counter[str]]  # the same along the order
+
+    def percentiles(self) -> dict[int, int]:
+        ranks = [max(1, -(-self.documents * p // 100)) for p in PERCENTILES]
+        found = self.lengths[np.searchsorted(np.cumsum(self.length_counts), ranks)]
+        return dict(zip(PERCENTILES, found.tolist()))
+
+
+def _spread(items: list[int], most: int) -> list[int]:
+    return items if len(items) <= most else [items[len(items) * n // most] for n in range(most)]
+
+
+def _indexes(dataset: Dataset) -> list[int]:
+    return _spread([n for n, index in enumerate(dataset.indexes) if index.documents], _MOST_INDEXES)
+
+
+def _stretches(dataset: Dataset, numbers: list[int]) -> Iterator[Stretch]:
+    return (Stretch(dataset, n, *dataset.index_starts[n : n + 2]) for n in numbers)
+
+
+def measure(dataset: Dataset) -> Stats:
+    """Reads indexes alone."""
+    manifest, numbers = dataset.manifest, _indexes(dataset)
+    is_mix = len(manifest.datasets) > 1
+    labels = [name.partition("/")[0] if is_mix else name for name in dataset.source_names]
+    total = sum(dataset.indexes[n].tokens for n in numbers)
+    steps: list[Counter[str]] = [Counter() for _ in range(_STEPS)]
+    counts: Counter[int] = Counter()
+    position = text_bytes = text_tokens = 0
+    for stretch in _stretches(dataset, numbers):
+        sources, _, sizes, _ = stretch.provenance()
+        lengths = stretch.lengths + sum(marker_counts(manifest))
+        counts.update(dict(zip(*(a.tolist() for a in np.unique(lengths, return_counts=True)))))
+        text_bytes += int(sizes.sum(dtype=np.int64))
+        text_tokens += int(stretch.lengths[sizes > 0].sum())
+        places = np.minimum((position + bounds_of(lengths)[:-1]) * _STEPS // total, _STEPS - 1)
+        cells, members = np.unique(places * len(labels) + sources, return_inverse=True)
+        for cell, tokens in zip(cells.tolist(), np.bincount(members, lengths).tolist()):
+            steps[cell // len(labels)][labels[cell % len(labels)]] += int(tokens)
+        position += int(lengths.sum())
+    by_source: Counter[str] = Counter()
+    for step in steps:
+        by_source.update(step)
+    found, occurrences = np.array(sorted(counts.items())).T
+    density = text_bytes / text_tokens if text_tokens else None
+    return Stats(counts.total(), found, occurrences, density, by_source, [s for s in steps if s])
+
+
+def token_counts(dataset: Dataset) -> Array:
+    """How often each id occurs in the documents' text, in up to half a billion tokens."""
+    counts = np.zeros(dataset.manifest.tokenizer.vocab_size, np.int64)
+    numbers = _indexes(dataset)
+    for number in numbers:
+        start, stop = dataset.index_starts[number : number + 2]
+        stretch = Stretch(dataset, number, start, min(stop, start + _MOST_TOKENS // len(numbers)))
+        for _, documents in stretch.read(np.arange(len(stretch.lengths))):
+            counts += np.bincount(documents.values, minlength=len(counts))[: len(counts)]
+    return counts

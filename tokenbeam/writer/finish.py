@@ -1,0 +1,246 @@
+"""The last pass: claim the folder, write the shards, and then the manifest."""
+
+import bisect
+import contextlib
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+
+import msgspec
+
+from tokenbeam import storage
+from tokenbeam.core import monitor
+from tokenbeam.core.batches import BadRecord
+from tokenbeam.core.hashing import fingerprint
+from tokenbeam.core.manifest import (
+    REJECTS,
+    SOURCES,
+    Manifest,
+    Shard,
+    Split,
+    Stored,
+    TokenizerInfo,
+    find_manifest,
+)
+from tokenbeam.core.origin import in_order
+from tokenbeam.core.passes import Pass
+from tokenbeam.dataset import ownership
+from tokenbeam.dataset.paths import split_paths
+from tokenbeam.dataset.verify import check_file
+from tokenbeam.errors import AccountsError, TokenbeamError
+from tokenbeam.writer import output
+from tokenbeam.writer.buckets import Bucket
+from tokenbeam.writer.cuts import stream_length
+from tokenbeam.writer.job import Job
+from tokenbeam.writer.parts import part_uri
+from tokenbeam.writer.plan import Plan, require_work
+from tokenbeam.writer.shards import Segment, ShardWriter, Written
+
+Task = tuple[list[Segment], list[Bucket]]
+
+
+def _segments(job: Job, plan: Plan, split: str) -> list[Segment]:
+    cuts, total = plan.cuts[split], stream_length(plan.buckets[split])
+    count = len(cuts) - 1
+    ranges: dict[int | None, tuple[int, int]] = dict(enumerate(pairwise(cuts)))
+    if cuts[-1] < total:
+        ranges[None] = (cuts[-1], total)
+    contents = fingerprint(job.id, job.parts_id, plan.parts[split], cuts)
+    return [
+        Segment(split, number, count, start, stop, fingerprint(contents, number))
+        for number, (start, stop) in ranges.items()
+    ]
+
+
+def _tasks(job: Job, plan: Plan) -> Iterator[Task]:
+    """A task for the segments that start in each bucket."""
+    segments = {split: _segments(job, plan, split) for split in plan.cuts}
+    names = set(ownership.FIXED)
+    for split, found in segments.items():
+        names.update(split_paths(job.layout, split, found[0].count, found[-1].number is None))
+    # An attempt that outlives its job must not take the finished folder over again.
+    require_work(job, plan)
+    output.claim(job, names)
+    monitor.report("write", total=sum(map(stream_length, plan.buckets.values())))
+    for split, buckets in plan.buckets.items():
+        starts = [bucket.start for bucket in buckets]
+        for after, run in groupby(segments[split], lambda s: bisect.bisect_right(starts, s.start)):  # noqa: B023
+            group = list(run)
+            yield group, buckets[after - 1 : bisect.bisect_left(starts, group[-1].stop)]
+
+
+def _kept(job: Job, segment: Segment) -> Written | None:
+    """What an earlier run wrote, if every byte of it is still there."""
+    with contextlib.suppress(msgspec.DecodeError, TokenbeamError):
+        written = msgspec.json.decode(storage.read_all(segment.receipt(job)) or b"", type=Written)
+        shard = written.shard
+        if job.format.single_file and segment.number is not None:
+            shard = msgspec.structs.replace(shard, path=segment.piece)
+        for file in (shard, *shard.indexes, *shard.sidecars):
+            check_file(job.output, file)
+        return written
+    return None
+
+
+def _write(job: Job, task: Task) -> list[Written]:
+    segments, buckets = task
+    writer, results = ShardWriter(job, segments, buckets), []
+    for segment in segments:
+        if written := _kept(job, segment):
+            monitor.report("write", written.shard.tokens)
+        try:
+            results.append(written or storage.retry(writer.write, segment))
+        except FileNotFoundError:
+            output.check_claim(job)  # which would explain it
+            raise
+    return results
+
+
+def _join(job: Job, segments: list[Segment], pieces: list[Written]) -> Shard:
+    digest, shards = storage.Digest(), [piece.shard for piece in pieces]
+    for piece in pieces:
+        digest.extend(storage.Digest(piece.shard.bytes, piece.crc))
+    whole = Shard(
+        shards[0].path,
+        digest.size,
+        digest.checksum,
+        documents=sum(shard.documents for shard in shards),
+        tokens=sum(shard.tokens for shard in shards),
+        indexes=[index for shard in shards for index in shard.indexes],
+    )
+    uris = [f"{job.output}/{segment.piece}" for segment in segments]
+    output.join(job, whole, [storage.File(uri, shard.bytes) for uri, shard in zip(uris, shards)])
+    return whole
+
+
+def _check_stream(plan: Plan, segments: list[Segment], written: list[Written]) -> None:
+    """What went into a split's shards must be what was counted when it was read."""
+    split = segments[0].split
+    counted = plan.counts.splits[split]
+    expected = (
+        [segment.stop - segment.start for segment in segments],
+        counted.documents,
+        counted.tokens,
+        sum(part.key_sum for part in plan.parts[split]),
+    )
+    found = (
+        [one.shard.tokens for one in written],
+        sum(one.shard.documents for one in written),
+        sum(one.shard.tokens - one.padding for one in written),
+        sum(one.key_sum for one in written),
+    )
+    if found != expected:
+        raise AccountsError(f"the shards of {split} do not hold each of its documents once")
+
+
+def _split(job: Job, plan: Plan, segments: list[Segment], written: list[Written]) -> Split:
+    _check_stream(plan, segments, written)
+    count = segments[0].count
+    shards = [one.shard for one in written[:count]]
+    if shards and job.format.single_file:
+        shards = [_join(job, segments, written[:count])]
+    return Split(
+        documents=sum(one.shard.documents for one in written),
+        tokens=sum(shard.tokens for shard in shards),
+        text_bytes=sum(one.text_bytes for one in written),
+        shards=shards,
+        padding=sum(one.padding for one in written),
+        remainder=written[-1].shard if len(written) > count else None,
+    )
+
+
+def _rejects(job: Job, plan: Plan) -> Iterator[bytes]:
+    decoder, encoder = msgspec.json.Decoder(BadRecord), msgspec.json.Encoder()
+    for file, lines in plan.rejects:
+        records = decoder.decode_lines(storage.read(part_uri(job, file.name), 0, file.size))
+        yield encoder.encode_lines(
+            [msgspec.structs.replace(bad, row=bad.row and bad.row + lines) for bad in records]
+        )
+
+
+def _fewer_shards(job: Job, splits: dict[str, Split]) -> Iterator[str]:
+    wanted = job.layout.num_shards or 0
+    name = "train" if "train" in splits else max(splits, key=lambda name: splits[name].tokens)
+    if (count := len(splits[name].shards)) < wanted:
+        cause = "it has no more rows than that"
+        if not job.layout.seq_len:
+            cause = "a shard holds whole documents, and some are longer than an equal share"
+        yield f"The {name} split has {count:,} shards, not {wanted:,}, since {cause}."
+
+
+def _manifest(job: Job, plan: Plan, splits: dict[str, Split]) -> Manifest:
+    tokenizer, bos, eos = job.tokenizer, job.markers.bos, job.markers.eos
+    pad = job.pad or tokenizer.special.get("pad")
+    inputs = job.origin.inputs
+    if not job.origin.ingredients:  # whose inputs say how they were tokenized
+        inputs = [msgspec.structs.replace(input, encoding=job.encoding) for input in inputs]
+    manifest = Manifest(
+        job=job.id,
+        format=job.layout.format,
+        dtype=job.dtype.name,  # type: ignore[arg-type]
+        markers=job.markers.mode,
+        tokenizer=TokenizerInfo(
+            tokenizer.name,
+            tokenizer.sha256,
+            tokenizer.vocab_size,
+            bos_id=bos.id if bos else None,
+            eos_id=eos.id if eos else None,
+            pad_id=pad.id if pad else None,
+            bos_token=bos.text if bos else None,
+            eos_token=eos.text if eos else None,
+            commit=tokenizer.commit,
+            engine=plan.engine,
+        ),
+        skipped=plan.counts.skipped,
+        repaired=plan.counts.repaired,
+        spelled_special=plan.counts.spelled_special,
+        options=job.layout,
+        inputs=inputs,
+        passed_over=job.origin.passed_over,
+        datasets=plan.ingredients,
+        notes=job.origin.notes,
+        versions=job.versions,
+        splits=splits,
+    )
+    empty = [split for split in job.splits if split not in splits or not splits[split].shards]
+    manifest.notes = [
+        *manifest.notes,
+        *(f"The {split} split is too small to have a shard." for split in empty),
+        *_fewer_shards(job, splits),
+        *job.markers.notes(),
+        *job.format.notes(manifest),
+    ]
+    return manifest
+
+
+def _finish(job: Job, plan: Plan, results: list[list[Written]]) -> Manifest:
+    manifest = find_manifest(job.output)
+    if manifest is None or manifest.job != job.id:  # or else an earlier attempt got this far
+        monitor.report("finish")
+        written = (one for task in results for one in task)
+        segments = {split: _segments(job, plan, split) for split in plan.buckets}
+        splits = {
+            s: _split(job, plan, found, [next(written) for _ in found])
+            for s, found in segments.items()
+        }
+        manifest = _manifest(job, plan, {split: splits[split] for split in in_order(splits)})
+        files = {f"tokenizer/{name}": data for name, data in job.tokenizer.files().items()}
+        files |= {SOURCES: msgspec.json.encode(job.origin.sources)}
+        extras = job.format.extras(manifest, job.output)
+        output.check_claim(job)
+        if extras:
+            output.claim(job, extras)
+
+        def store(path: str) -> Stored:
+            return storage.retry(output.write, job, path, [files[path]])
+
+        files |= extras
+        manifest.files = storage.overlapped(job.output, store, files)
+        if plan.rejects:
+            rejects = storage.retry(lambda: output.write(job, REJECTS, _rejects(job, plan)))
+            manifest.files.append(rejects)
+        output.finish(job, manifest)
+    output.tidy(job)
+    return manifest
+
+
+WRITE: Pass[Job, Plan] = Pass("Write", _tasks, _write, _finish)

@@ -1,0 +1,152 @@
+"""All that is settled about a job before any document is read."""
+
+import functools
+import importlib.metadata
+import platform
+import uuid
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenbeam import storage
+from tokenbeam.core.hashing import fingerprint, settings_of
+from tokenbeam.core.options import DEFAULT_SHARD_TOKENS, Encoding, Layout
+from tokenbeam.core.origin import Origin, in_order
+from tokenbeam.dataset.paths import WORK
+from tokenbeam.errors import UsageError
+from tokenbeam.formats import BARE, get_format
+from tokenbeam.formats.base import Format
+from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
+from tokenbeam.tokenizer.markers import Markers, choose_markers, find_token
+from tokenbeam.version import VERSION
+
+# Those that decide ids, a token file's bytes, or where one stripe of a file ends.
+LIBRARIES = (
+    *("fastokens", "sentencepiece", "tokenizers", "tiktoken"),
+    *("isal", "msgspec", "numpy", "pyarrow", "xxhash"),
+)
+# These act on finished parts alone. A format's choice of markers counts through `Job.markers`.
+_AFTER_PARTS = (
+    *("format", "name", "shard_tokens", "num_shards"),
+    *("max_tokens", "seq_len", "packing", "pad_token"),
+)
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    found = {name: importlib.metadata.version(name) for name in ("apache-beam", *LIBRARIES)}
+    return {"tokenbeam": VERSION, "python": platform.python_version(), **found}
+
+
+def work_folder(output: str, work_dir: str | None) -> str:
+    """A folder of the job's own, since the one that the user names may hold anything."""
+    if work_dir is None:
+        return f"{output}/{WORK}"
+    return f"{storage.absolute(work_dir)}/{WORK}-{fingerprint(output)[:16]}"
+
+
+def markers_for(layout: Layout, tokenizer: FrozenTokenizer) -> Markers:
+    mode = get_format(layout.format).markers if layout.markers == "auto" else layout.markers
+    return choose_markers(tokenizer, mode, layout.bos_token, layout.eos_token)
+
+
+def splits_of(origin: Origin, layout: Layout) -> list[str]:
+    if layout.val_fraction and "val" in origin.splits:
+        raise UsageError(
+            "The input already has a val split, so --val-fraction cannot apply. Leave it out, or "
+            "read the training files alone with --split train."
+        )
+    if (layout.val_fraction or layout.max_tokens) and "train" not in origin.splits:
+        raise UsageError(
+            "--val-fraction and --max-tokens apply to a train split, and there is none."
+        )
+    return in_order([*origin.splits, *["val"] * bool(layout.val_fraction)])
+
+
+class Job(msgspec.Struct, kw_only=True):
+    id: str  # the same for jobs that write the same dataset
+    parts_id: str  # the same for jobs that make the same parts of the same unit
+    run: str  # this launch alone
+    origin: Origin
+    output: str
+    work: str
+    overwrite: bool
+    encoding: Encoding
+    layout: Layout
+    tokenizer: FrozenTokenizer
+    markers: Markers
+    pad: Token | None
+    splits: list[str]
+    versions: dict[str, str]
+
+    @property
+    def format(self) -> Format:
+        return get_format(self.layout.format)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.format.dtype(self.tokenizer.vocab_size))
+
+    @property
+    def part_dtype(self) -> np.dtype[Any]:
+        return np.dtype(BARE.dtype(self.tokenizer.vocab_size))
+
+    @property
+    def id_field(self) -> str | None:
+        return self.origin.reading.id_field
+
+    def check_shard_size(self, tokens: int) -> None:
+        most = self.format.most_tokens(self.dtype, self.layout)
+        if most is not None and tokens > most:
+            raise UsageError(
+                f"A {self.layout.format} shard holds at most {most:,} tokens, not {tokens:,}. "
+                "Lower --shard-tokens, or raise --num-shards."
+            )
+
+
+def make_job(
+    origin: Origin,
+    tokenizer: FrozenTokenizer,
+    layout: Layout,
+    output: str,
+    work_dir: str | None = None,
+    overwrite: bool = False,
+    encoding: Encoding | None = None,
+) -> Job:
+    """Refuses what cannot be written. Touches no file."""
+    output = storage.absolute(output)
+    if output.startswith("hf://"):
+        raise UsageError(
+            "Write to a folder or a bucket, then upload that with `tokenbeam publish`."
+        )
+    if not origin.units and not layout.shuffle:
+        raise UsageError("A collection made in a pipeline has no order to keep, so it is shuffled.")
+    splits, markers = splits_of(origin, layout), markers_for(layout, tokenizer)
+    get_format(layout.format).check(layout, tokenizer.vocab_size, splits)
+    pad = None
+    if layout.pad_token is not None:
+        pad = find_token(tokenizer, layout.pad_token, "--pad-token")
+    elif layout.packing == "best-fit" and not (pad := tokenizer.special.get("pad", markers.eos)):
+        raise UsageError(f"{tokenizer.name} names no padding token. Choose one with --pad-token.")
+    encoding = encoding or Encoding()
+    tokens = (settings_of(tokenizer, but=["definition", "name", "commit"]), markers)
+    job = Job(
+        id=fingerprint(origin.identity, tokens, settings_of(encoding, but=["engine"]), layout),
+        parts_id=fingerprint(tokens, encoding, settings_of(layout, but=_AFTER_PARTS), versions()),
+        run=uuid.uuid4().hex,
+        encoding=encoding,
+        origin=origin,
+        output=output,
+        work=work_folder(output, work_dir),
+        overwrite=overwrite,
+        layout=layout,
+        tokenizer=tokenizer,
+        markers=markers,
+        pad=pad,
+        splits=splits,
+        versions=versions(),
+    )
+    if not layout.num_shards:
+        job.check_shard_size(layout.shard_tokens or DEFAULT_SHARD_TOKENS)
+    return job

@@ -1,0 +1,141 @@
+"""Part files: documents sorted by key, in the job's work folder.
+
+A part is its fences, its entries, its documents' ids and its tokens, in that order. The fences give
+the first entry in each of 1,024 equal cells of the part's key range, so that a narrower range can
+be read without the rest.
+"""
+
+from __future__ import annotations
+
+import functools
+from itertools import chain
+
+import msgspec
+import numpy as np
+
+from tokenbeam import storage
+from tokenbeam.core.hashing import KEYS
+from tokenbeam.core.ragged import Array, Ragged, bounds_of
+from tokenbeam.writer.job import Job
+
+ENTRY = np.dtype(
+    [
+        ("key", "<u8"),
+        ("row", "<i8"),
+        ("start", "<i8"),
+        ("length", "<i4"),
+        ("source", "<i4"),
+        ("bytes", "<i4"),
+        ("id_length", "<i4"),
+        ("id_start", "<i8"),
+    ]
+)
+CELL_BITS = 10
+_FENCE_BYTES = 4 * ((1 << CELL_BITS) + 1)
+DOCUMENT_COST = 48  # a document's entries and pieces take as much memory as this many tokens
+
+
+class Part(msgspec.Struct, gc=False):
+    """Its keys all begin with the `depth` bits of `prefix`. Unshuffled, it is in input order."""
+
+    name: str
+    split: str
+    documents: int
+    tokens: int
+    id_bytes: int
+    size: int
+    checksum: str
+    key_sum: int
+    depth: int = 0
+    prefix: int = 0
+    order: tuple[int, int] = (0, 0)  # of its first document in the input
+    row_base: int = 0  # lines of its file before its unit
+    position: int = 0  # unshuffled: the cost of the parts before it
+
+    @property
+    def cost(self) -> int:
+        return self.tokens + DOCUMENT_COST * self.documents
+
+    @property
+    def ids_at(self) -> int:
+        return _FENCE_BYTES + self.documents * ENTRY.itemsize
+
+    @property
+    def tokens_at(self) -> int:
+        return self.ids_at + self.id_bytes
+
+
+class Pile(msgspec.Struct):
+    """Documents in memory: number `i` has `entries[i]`, `ids[i]`, and `items[i]` of `tokens`."""
+
+    entries: Array
+    tokens: Ragged
+    items: Array
+    ids: Ragged | None
+
+
+def part_uri(job: Job, name: str) -> str:
+    return f"{job.work}/parts/{name}"
+
+
+def key_order(entries: Array) -> Array:
+    """By key, then by file and row."""
+    keys = np.ascontiguousarray(entries["key"])
+    order = np.argsort(keys)
+    ordered = keys[order]
+    if (ordered[1:] == ordered[:-1]).any():
+        return np.lexsort((entries["row"], entries["source"], keys))
+    return order
+
+
+def key_sum(keys: Array) -> int:
+    """The same for any order of the same documents, and another if one is lost or doubled."""
+    return int((keys >> np.uint64(32)).sum())
+
+
+def _cells(keys: Array, depth: int) -> Array:
+    return (keys << np.uint64(depth) >> np.uint64(64 - CELL_BITS)).astype(np.int64)
+
+
+def write_part(job: Job, name: str, split: str, pile: Pile, depth: int = 0) -> Part:
+    order = key_order(pile.entries) if job.layout.shuffle else np.arange(len(pile.entries))
+    entries = pile.entries.take(order)
+    entries["start"] = bounds_of(entries["length"])[:-1]
+    ids = Ragged.of_bytes([]) if pile.ids is None else pile.ids.take(order)
+    if pile.ids is not None:
+        entries["id_start"], entries["id_length"] = ids.bounds[:-1], ids.lengths
+    fences = bounds_of(np.bincount(_cells(entries["key"], depth), minlength=1 << CELL_BITS))
+    head = (fences.astype("<u4"), entries.view(np.uint8), ids.values)
+
+    def write() -> storage.Digest:
+        # Not synced: parts that outlive their run are checked before they are used again.
+        blocks = chain(head, pile.tokens.blocks(pile.items[order].ravel()))
+        return storage.write(part_uri(job, name), blocks, durable=False)
+
+    digest = storage.retry(write)
+    sizes = (len(entries), int(entries["length"].sum(dtype=np.int64)), len(ids.values), digest.size)
+    prefix = int(entries["key"][0]) >> (64 - depth)
+    return Part(name, split, *sizes, digest.checksum, key_sum(entries["key"]), depth, prefix)
+
+
+@functools.lru_cache(2048)
+def _fences(uri: str, checksum: str) -> Array:
+    return np.frombuffer(storage.read(uri, 0, _FENCE_BYTES), "<u4")
+
+
+def read_entries(job: Job, part: Part, low: int = 0, high: int = KEYS - 1) -> Array:
+    """The entries with keys from `low` to `high`, which must lie within the part's range."""
+    uri, first, stop = part_uri(job, part.name), 0, part.documents
+    narrower = high - low + 1 < KEYS >> part.depth
+    if narrower:
+        cells = _cells(np.array([low, high], np.uint64), part.depth)
+        first, stop = _fences(uri, part.checksum)[cells + np.array([0, 1])].tolist()
+    entries = np.empty(stop - first, ENTRY)
+    storage.read_into(uri, _FENCE_BYTES + first * ENTRY.itemsize, entries.view(np.uint8).data)
+    entries["row"] += part.row_base
+    if narrower:
+        keys = entries["key"]
+        return entries[
+            np.searchsorted(keys, np.uint64(low)) : np.searchsorted(keys, np.uint64(high), "right")
+        ]
+    return entries

@@ -1,0 +1,93 @@
+"""Passes that turn parts into other parts."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from tokenbeam.core import monitor
+from tokenbeam.core.hashing import fingerprint, salted, scramble
+from tokenbeam.core.passes import Pass
+from tokenbeam.writer.buckets import Bucket, Contents, depth_for, key_buckets, split_buckets
+from tokenbeam.writer.job import Job
+from tokenbeam.writer.parts import Part, write_part
+from tokenbeam.writer.plan import Plan
+
+FAN_IN = 512  # the most parts that a bucket is read from
+
+
+def rewrite(
+    job: Job, bucket: Bucket, contents: Contents, why: object, depth: int = 0
+) -> Part | None:
+    monitor.report("merge")
+    if not len(contents.entries):
+        return None
+    return write_part(job, fingerprint(bucket, why), bucket.split, contents.pile(), depth)
+
+
+def _replace_parts(job: Job, plan: Plan, results: list[Part | None]) -> Plan:
+    """A split whose parts were rewritten has the new ones."""
+    new = defaultdict(list)
+    for part in filter(None, results):
+        new[part.split].append(part)
+    return msgspec.structs.replace(plan, parts=plan.parts | new)
+
+
+def merge_rounds(parts: int) -> int:
+    rounds = 0
+    while parts > FAN_IN ** (rounds + 1):
+        rounds += 1
+    return rounds
+
+
+def _merge_tasks(rounds_left: int, job: Job, plan: Plan) -> Iterator[tuple[Bucket, int]]:
+    """Groups of parts, each cut into narrower key ranges, so that every range has fewer parts."""
+    for parts in plan.parts.values():
+        depth = parts[0].depth
+        ranges = [bucket.parts for bucket in key_buckets(parts, depth)]
+        most = max(map(len, ranges))
+        if most <= FAN_IN:
+            continue
+        size = math.ceil(most ** (1 / (rounds_left + 1)))
+        groups = [run[i : i + size] for run in ranges for i in range(0, len(run), size)]
+        deeper = depth + depth_for(max(sum(part.cost for part in group) for group in groups))
+        deeper = min(deeper, depth_for(sum(part.cost for part in parts)))
+        for group in groups:
+            yield from ((bucket, deeper) for bucket in key_buckets(group, deeper))
+
+
+def _merge(job: Job, task: tuple[Bucket, int]) -> Part | None:
+    bucket, depth = task
+    return rewrite(job, bucket, Contents(job, bucket), "merge", depth)
+
+
+def merge_passes(rounds: int) -> list[Pass[Job, Plan]]:
+    return [
+        Pass(f"Merge{n + 1}", functools.partial(_merge_tasks, rounds - n), _merge, _replace_parts)
+        for n in range(rounds)
+    ]
+
+
+def all_buckets(job: Job, plan: Plan) -> Iterator[Bucket]:
+    for parts in plan.parts.values():
+        yield from split_buckets(parts, job.layout.shuffle)
+
+
+def _rekey(job: Job, bucket: Bucket) -> Part | None:
+    """Gives documents that are sorted by content a key from the seed, the content and the copy."""
+    contents = Contents(job, bucket)
+    entries = contents.entries
+    numbers = np.arange(len(entries))
+    is_first = np.ones(len(entries), bool)
+    is_first[1:] = (entries["key"][1:] != entries["key"][:-1]) | (
+        entries["row"][1:] != entries["row"][:-1]
+    )
+    copies = numbers - np.maximum.accumulate(numbers * is_first)
+    entries["key"] = salted(entries["key"] ^ scramble(copies), job.layout.seed)
+    return rewrite(job, bucket, contents, "rekey")
+
+
+REKEY: Pass[Job, Plan] = Pass("Rekey", all_buckets, _rekey, _replace_parts)

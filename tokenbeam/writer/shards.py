@@ -1,0 +1,185 @@
+"""Writes shards and their indexes from the buckets that they span."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenbeam import storage
+from tokenbeam.core import monitor
+from tokenbeam.core.manifest import IndexFile, Shard, Stored
+from tokenbeam.core.ragged import Array, Ragged, bounds_of, from_arrow, ranges, to_arrow
+from tokenbeam.dataset.paths import WORK, index_path, remainder_path, shard_path
+from tokenbeam.formats import BARE, index
+from tokenbeam.formats.base import Page, ShardInfo
+from tokenbeam.writer import output
+from tokenbeam.writer.buckets import Bucket, Contents
+from tokenbeam.writer.job import Job
+from tokenbeam.writer.packing import clip, lay_out
+from tokenbeam.writer.parts import key_sum
+
+
+class Segment(msgspec.Struct):
+    """A shard, a piece of a split's single file or, without a number, the split's remainder."""
+
+    split: str
+    number: int | None
+    count: int
+    start: int
+    stop: int
+    identity: str  # changes with anything that would change its bytes
+
+    def receipt(self, job: Job) -> str:
+        return f"{job.work}/shards/{self.identity}.json"
+
+    @property
+    def piece(self) -> str:
+        """Where it waits to be joined with the others. It must be in the output's store."""
+        return f"{WORK}/pieces/{self.identity}"
+
+
+class Written(msgspec.Struct):
+    """A segment's files, and totals that were taken from what went into them."""
+
+    shard: Shard
+    crc: int
+    text_bytes: int
+    padding: int
+    key_sum: int
+
+
+class _Laid:
+    """A bucket laid out. Fetches the tokens between two positions of the split on demand."""
+
+    def __init__(self, job: Job, bucket: Bucket, start: int, stop: int) -> None:
+        self.bucket, self._job, self._range = bucket, job, (start, stop)
+        self._contents = Contents(job, bucket)
+        self._pieces = lay_out(self._contents.entries, job.layout)
+        self._bounds = bounds_of(self._pieces["length"])
+        self._held: tuple[Array, Array] | None = None
+        self._ids: Ragged | None = None
+
+    def _clip(self, start: int, stop: int) -> Array:
+        return clip(self._pieces, self._bounds, start - self.bucket.start, stop - self.bucket.start)
+
+    def _tokens(self) -> tuple[Array, Array]:
+        """A buffer that ends in padding, and each needed document's start in it."""
+        if self._held is None:
+            pieces = self._clip(*self._range)
+            is_padding = pieces["document"] < 0
+            needed, room = pieces["document"][~is_padding], int(pieces["length"][is_padding].sum())
+            starts = np.zeros(len(self._contents.entries), np.int64)
+            values, starts[needed] = self._contents.tokens(needed, room)
+            if room and self._job.pad:
+                values[-room:] = self._job.pad.id
+            self._held = values, starts
+        return self._held
+
+    def _blocks(self, pieces: Array) -> Iterator[Array]:
+        values, starts = self._tokens()
+        starts, is_padding = starts[pieces["document"]] + pieces["offset"], pieces["document"] < 0
+        starts[is_padding] = len(values) - bounds_of(pieces["length"][is_padding])[1:]
+        view, items = ranges(values, starts, pieces["length"])
+        meter = monitor.Meter("write")
+        for block in view.blocks(items):
+            yield block.astype(self._job.dtype, copy=False)
+            meter.add(len(block), len(block))
+        meter.add(0, 0, flush=True)
+
+    def page(self, start: int, stop: int, schema: pa.Schema) -> Page:
+        pieces = self._clip(start, stop)
+        documents, is_text = pieces["document"], pieces["document"] >= 0
+        entries = self._contents.entries
+        columns = {
+            "length": pieces["length"],
+            "source": np.where(is_text, entries["source"][documents], -1),
+            "row": entries["row"][documents] * (is_text & bool(self._job.origin.units)),
+            "bytes": entries["bytes"][documents] * is_text,
+            "offset": pieces["offset"],
+            "next": np.where(pieces["next"] < 0, -1, pieces["next"] + self.bucket.start),
+        }
+        arrays = [to_arrow(columns[name]) for name in schema.names if name != "id"]
+        if self._ids is None:
+            self._ids = self._contents.ids()
+        if self._ids is not None:  # with an empty one for padding
+            ids = Ragged(self._ids.values, np.append(self._ids.bounds, self._ids.bounds[-1]))
+            ids = ids.take(np.where(is_text, documents, len(entries)))
+            arrays.append(ids.binary(pa.large_string()))
+        table = pa.Table.from_arrays(arrays, schema=schema)
+        return Page(table, entries["key"][documents], functools.partial(self._blocks, pieces))
+
+
+class ShardWriter:
+    """Writes neighbouring segments, which share the reading of their buckets."""
+
+    def __init__(self, job: Job, segments: list[Segment], buckets: list[Bucket]) -> None:
+        self._job, self._buckets = job, buckets
+        self._range = (segments[0].start, segments[-1].stop)
+        self._schema = index.schema(bool(job.layout.seq_len), bool(job.id_field))
+        self._laid: _Laid | None = None
+
+    def _pages(self, segment: Segment) -> Iterator[Page]:
+        for bucket in self._buckets:
+            if bucket.start < segment.stop and segment.start < bucket.start + bucket.tokens:
+                if self._laid is None or self._laid.bucket is not bucket:
+                    self._laid = None  # frees its tokens first
+                    self._laid = _Laid(self._job, bucket, *self._range)
+                page = self._laid.page(segment.start, segment.stop, self._schema)
+                yield page
+                page.blocks = tuple  # whoever still holds the page does not hold the bucket
+
+    def write(self, segment: Segment) -> Written:
+        job, split, number = self._job, segment.split, segment.number
+        if number is None:
+            format, path = BARE, remainder_path(split)
+        else:
+            format, path = job.format, shard_path(job.layout, split, number, segment.count)
+        others = [index_path(split, number), *format.sidecars(path)]
+        totals = np.zeros(4, np.int64)  # documents, tokens, their text's bytes, and padding
+        key_sums: list[int] = []
+
+        def lengths() -> Array:
+            return np.concatenate(
+                [from_arrow(page.index["length"]) for page in self._pages(segment)]
+            )
+
+        def indexed(writer: pq.ParquetWriter) -> Iterator[Page]:
+            for page in self._pages(segment):
+                writer.write_table(page.index)
+                firsts = index.starts_document(page.index)
+                length, source, size = (
+                    from_arrow(page.index[c]) for c in ("length", "source", "bytes")
+                )
+                totals[:] += [
+                    firsts.sum(),
+                    length.sum(),
+                    size[firsts].sum(),
+                    length[source < 0].sum(),
+                ]
+                key_sums.append(key_sum(page.keys[firsts]))
+                yield page
+
+        size = segment.stop - segment.start
+        info = ShardInfo(size, job.dtype, job.layout, lengths, job.origin.sources)
+        with (
+            output.create(job, [segment.piece if format.single_file else path, *others]) as files,
+            index.writer(files[1], self._schema) as writer,
+        ):
+            main, *sinks = files
+            format.write(info, indexed(writer), main, *sinks[1:])
+
+        documents, tokens, text_bytes, padding = totals.tolist()
+        digest = sinks[0].digest
+        indexes = [IndexFile(others[0], digest.size, digest.checksum, documents, tokens)]
+        sidecars = [Stored.of(other, sink.digest) for other, sink in zip(others[1:], sinks[1:])]
+        shard = Shard(
+            path, main.digest.size, main.digest.checksum, documents, tokens, indexes, sidecars
+        )
+        written = Written(shard, main.digest.crc, text_bytes, padding, sum(key_sums))
+        storage.write_all(segment.receipt(job), msgspec.json.encode(written), durable=False)
+        return written

@@ -1,0 +1,35 @@
+"""What the transforms must know about the runner under them."""
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import DirectOptions
+from apache_beam.pvalue import PCollection, PValue
+
+from tokenbeam.core.machine import CLUSTER_WORKERS, cpu_count
+from tokenbeam.errors import UsageError
+
+
+def is_dask(pipeline: beam.Pipeline) -> bool:
+    return type(pipeline.runner).__name__ == "DaskRunner"
+
+
+def is_local(pipeline: beam.Pipeline) -> bool:
+    return any(word in type(pipeline.runner).__name__ for word in ("Direct", "FnApi", "Prism"))
+
+
+def workers_of(pipeline: beam.Pipeline) -> int:
+    if not is_local(pipeline):
+        return CLUSTER_WORKERS
+    return int(pipeline.options.view_as(DirectOptions).direct_num_workers or cpu_count())
+
+
+def prepare(value: PValue | beam.Pipeline) -> None:
+    """Refuses what would run wrongly. Every public transform begins with this."""
+    if isinstance(value, PCollection) and not value.windowing.is_default():
+        raise UsageError(
+            "tokenbeam's transforms batch their input, so they need the global window."
+        )
+    pipeline = value if isinstance(value, beam.Pipeline) else value.pipeline
+    if is_dask(pipeline):
+        from tokenbeam.transforms.plumbing import dask
+
+        dask.prepare(pipeline.runner)

@@ -1,0 +1,83 @@
+"""Gets large constants, such as a tokenizer, to workers and keeps them out of the job request."""
+
+import atexit
+import functools
+import hashlib
+import pickle
+import shutil
+import tempfile
+import uuid
+import weakref
+import zlib
+from typing import Any, Generic, TypeVar
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions
+
+from tokenbeam import storage
+from tokenbeam.errors import TokenbeamError
+from tokenbeam.transforms.plumbing.runners import is_dask, is_local
+
+T = TypeVar("T")
+_HERE: weakref.WeakValueDictionary[str, "Shipped[Any]"] = weakref.WeakValueDictionary()
+
+
+@functools.lru_cache(8)
+def _fetch(name: str, parcel: str | bytes | None) -> Any:
+    """`parcel` is a file's address, the data itself, or None where Dask's scheduler has it."""
+    data = storage.read_all(parcel) if isinstance(parcel, str) else parcel
+    if parcel is None:
+        from tokenbeam.transforms.plumbing import dask
+
+        data = dask.fetch(name)
+    if data is None or hashlib.sha256(data).hexdigest() != name:
+        raise TokenbeamError(f"The job's file {parcel!r} is gone, or this worker cannot reach it.")
+    return pickle.loads(zlib.decompress(data))
+
+
+@functools.cache
+def _local_folder() -> str:
+    folder = tempfile.mkdtemp(prefix="tokenbeam-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+class Shipped(Generic[T]):
+    """Pickles as a reference to a file in the pipeline's temporary location.
+
+    On Dask the scheduler holds it. Other clusters without such a location get the value itself.
+    """
+
+    def __class_getitem__(cls, item: object) -> type:
+        return cls  # Beam checks a DoFn's arguments against their hints, and knows no generics
+
+    def __init__(self, value: T, pipeline: beam.Pipeline) -> None:
+        self._value: T | None = value
+        self._name = uuid.uuid4().hex
+        self._parcel: str | bytes | None = None
+        if not getattr(pipeline.runner, "shares_memory", False):
+            data = zlib.compress(pickle.dumps(value), 1)
+            self._name = hashlib.sha256(data).hexdigest()
+            folder = pipeline.options.view_as(GoogleCloudOptions).temp_location
+            if is_dask(pipeline):
+                from tokenbeam.transforms.plumbing import dask
+
+                dask.parcels(pipeline)[self._name] = data
+            elif folder or is_local(pipeline):
+                uri = f"{storage.absolute(folder or _local_folder())}/tokenbeam-{self._name}"
+                storage.write_all(uri, data, durable=False)
+                self._parcel = uri
+            else:
+                self._parcel = data
+        _HERE[self._name] = self
+        # Beam keeps copies of what a transform holds, so the pipeline must hold the original.
+        vars(pipeline).setdefault("_tokenbeam_shipped", []).append(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_value": None}
+
+    def get(self) -> T:
+        if self._value is None:
+            original = _HERE.get(self._name)
+            self._value = original._value if original else _fetch(self._name, self._parcel)
+        return self._value  # type: ignore[return-value]
