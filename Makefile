@@ -32,7 +32,7 @@ bench: assets
 	.venv/bin/python -m benchmarks.run '$(CORPUS)' $(ARGS)
 
 stress: assets
-	HISTORIES=300 .venv/bin/python -m pytest -n auto tests/test_histories.py
+	HISTORIES=300 .venv/bin/python -m pytest -n auto tests/writer/test_histories.py
 	.venv/bin/python -m benchmarks.sweep
 	.venv/bin/python -m benchmarks.stress '$(CORPUS)' $(ARGS)
 

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 import tokenbeam
+from tests.corpus.test_hub import parquet
 from tests.support import (
     TEXTS,
     build,
@@ -19,7 +20,6 @@ from tests.support import (
     write,
     write_jsonl,
 )
-from tests.test_hub import parquet
 from tokenbeam import storage
 from tokenbeam.formats import FORMATS
 from tokenbeam.storage.local import LocalStore

@@ -19,7 +19,7 @@ from tests.support import (
     write,
     write_jsonl,
 )
-from tests.test_histories import engines_differ, stopping_after  # noqa: F401
+from tests.writer.test_histories import engines_differ, stopping_after  # noqa: F401
 from tokenbeam import TokenbeamError, storage
 from tokenbeam.corpus import corpus as corpora
 from tokenbeam.corpus.batcher import Batcher

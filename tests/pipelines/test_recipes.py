@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import tiktoken
 
+from tests.corpus.test_hub import card, config, parquet
 from tests.environments import REPOSITORY
 from tests.servers.dataflow import replay
 from tests.servers.hub import TOKEN
 from tests.support import TEXTS, asset, documents, reference, write_jsonl
-from tests.test_hub import card, config, parquet
 from tokenbeam import storage
 
 BLOCKS = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/recipes.md").read_text(), re.S)

@@ -14,7 +14,7 @@ from tests.support import (
     write,
     write_jsonl,
 )
-from tests.test_recovery import assert_whole_or_plainly_not
+from tests.writer.test_recovery import assert_whole_or_plainly_not
 from tokenbeam import TokenbeamError
 from tokenbeam.writer import finish
 from tokenbeam.writer.shards import ShardWriter

@@ -9,7 +9,7 @@ import pytest
 
 from tests.environments import REPOSITORY
 from tests.support import PROSE, asset, documents, reference, write_jsonl
-from tests.test_exact_ids import encode
+from tests.tokenizer.test_exact_ids import encode
 from tokenbeam.core.ragged import Ragged, bounds_of
 from tokenbeam.errors import EngineMismatch
 from tokenbeam.tokenizer.engine import Engine

@@ -1,7 +1,7 @@
 """Whatever happened in a folder before, a job leaves a fresh run's bytes there, or refuses.
 
 Each history stops jobs at random, and changes options, input files and engines in between.
-`HISTORIES=500 pytest tests/test_histories.py` runs many more of them.
+`HISTORIES=500 pytest tests/writer/test_histories.py` runs many more of them.
 """
 
 import contextlib
@@ -15,8 +15,8 @@ import shutil
 
 import pytest
 
+from tests.corpus.test_reading import FILES, SEPARATOR
 from tests.support import jsonl, make_texts, manifest_of, small_tokenizer, snapshot
-from tests.test_reading import FILES, SEPARATOR
 from tokenbeam.core.ragged import Ragged
 from tokenbeam.pipelines.cli import arguments
 from tokenbeam.storage.local import LocalStore

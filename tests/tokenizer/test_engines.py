@@ -10,7 +10,7 @@ from tokenizers import pre_tokenizers as p
 
 from tests import assets
 from tests.support import CJK, PROSE
-from tests.test_exact_ids import AWKWARD, probes
+from tests.tokenizer.test_exact_ids import AWKWARD, probes
 from tokenbeam.tokenizer.engine import Engine
 from tokenbeam.tokenizer.resolve import load_tokenizer
 

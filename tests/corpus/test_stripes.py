@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from tests.corpus.test_reading import FILES, SEPARATOR
 from tests.support import jsonl, make_texts, write
-from tests.test_reading import FILES, SEPARATOR
 from tokenbeam.core.options import Reading
 from tokenbeam.corpus.corpus import find_corpus, records_of
 from tokenbeam.corpus.units import scan_of

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.corpus.test_reading import as_csv
 from tests.support import TEXTS, documents, read_texts, small_tokenizer, write
-from tests.test_reading import as_csv
 from tokenbeam.errors import TokenbeamError
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.corpus.test_matching import fill
 from tests.support import documents, reference
-from tests.test_matching import fill
 from tokenbeam.core.options import Reading, Selection
 from tokenbeam.corpus.matching.match import Matcher
 from tokenbeam.errors import UsageError
