@@ -69,7 +69,8 @@ class _Run:
         def build(pipeline: Any) -> Any:
             import apache_beam as beam
 
-            from tokenbeam.transforms import ReadDocuments, ReadTokens, Tokenize, WriteTokenShards
+            from tokenbeam.transforms import ReadDocuments, ReadTokens, Tokenize
+            from tokenbeam.transforms.write import RunJob
 
             if is_text and isinstance(origin, Corpus):
                 tokens = (
@@ -79,8 +80,7 @@ class _Run:
                 )
             else:
                 tokens = pipeline | ReadTokens.resuming(origin, tokenizer, done)
-            write = WriteTokenShards(job.output, **msgspec.structs.asdict(layout), **settings)
-            return tokens | write | "Done" >> beam.Map(bool).with_input_types(Any)
+            return tokens | RunJob(job) | "Done" >> beam.Map(bool).with_input_types(Any)
 
         pending = sum(unit.weight for n, unit in enumerate(origin.units) if n not in done)
         stages = {

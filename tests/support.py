@@ -133,20 +133,6 @@ def snapshot(folder):
     }
 
 
-def read_texts(*inputs, workers=1, unit_bytes=None, **reading):
-    """A corpus's documents in input order, without a pipeline."""
-    corpus = find_corpus(
-        list(map(str, inputs)), reading=Reading(**reading), workers=workers, unit_bytes=unit_bytes
-    )
-    batches = [batch for n in range(len(corpus.units)) for batch in corpus.read(n)]
-    found = [
-        row
-        for b in batches
-        for row in zip(b.trail.sources.tolist(), b.trail.places.tolist(), b.texts)
-    ]
-    return [text for *_, text in sorted(found)]
-
-
 def build(
     source,
     output,

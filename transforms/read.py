@@ -20,7 +20,7 @@ from tokenbeam.dataset.verify import checked_manifest
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.transforms.plumbing.lineage import Lineage, with_lineage
 from tokenbeam.transforms.plumbing.passes import Numbered, RunPass, spread, start
-from tokenbeam.transforms.plumbing.runners import prepare, workers_of
+from tokenbeam.transforms.plumbing.runners import even_order, prepare, workers_of
 from tokenbeam.transforms.plumbing.shipping import Shipped
 from tokenbeam.writer.schedule import SMALL
 
@@ -43,8 +43,8 @@ def _deal(quotas: Quotas, origin: Shipped[Origin], order: Shipped[list[int]]) ->
 
 def _units(begin: PBegin, origin: Shipped[Origin], skip: Collection[int]) -> PCollection[Numbered]:
     source, pipeline = origin.get(), begin.pipeline
-    pending = [n for n in range(len(source.units)) if n not in skip]
-    order = Shipped(source.dealt(pending, workers_of(pipeline)), pipeline)
+    pending = {n: unit.weight for n, unit in enumerate(source.units) if n not in skip}
+    order = Shipped(even_order(pending, workers_of(pipeline)), pipeline)
     quotas = start(pipeline, Quotas())
     if isinstance(source, Blend):
         quotas |= RunPass(CHECK_INGREDIENTS, origin, parallel=True)

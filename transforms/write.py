@@ -135,6 +135,21 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
         prepare(tokens)
         job = self._job(tokens)
         output.check_output(job)
+        return RunJob(job).expand(tokens)
+
+
+class RunJob(beam.PTransform[PCollection[Any], PCollection[Manifest]]):
+    """Writes the dataset of a job whose output has been checked."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__("WriteTokenShards")
+        self._job = job
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_job": None}
+
+    def expand(self, tokens: PCollection[Any]) -> PCollection[Manifest]:
+        job = self._job
         shipped = Shipped(job, tokens.pipeline)
         write = beam.ParDo(_WriteParts(shipped)).with_output_types(Any)
         summaries = as_batches(tokens) | "WriteParts" >> write

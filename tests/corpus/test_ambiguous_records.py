@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.corpus.support import read_texts
 from tests.corpus.test_reading import as_csv
-from tests.support import TEXTS, documents, read_texts, small_tokenizer, write
+from tests.support import TEXTS, documents, small_tokenizer, write
 from tokenbeam.errors import TokenbeamError
 
 

@@ -57,7 +57,9 @@ def test_the_line_is_named_from_the_middle_of_a_file(cli, small, tmp_path):
 
 def test_one_bad_record_stops_every_worker(cli, small, corpus, monkeypatch):
     write(corpus / "part-3.jsonl", '{"text": "a"}\n{oops}\n')
-    monkeypatch.setattr(Corpus, "dealt", lambda _, numbers, workers: [numbers[0], numbers[-1]])
+    monkeypatch.setattr(
+        "tokenbeam.transforms.read.even_order", lambda units, _: [min(units), max(units)]
+    )
     real = Corpus.read
     monkeypatch.setattr(Corpus, "read", lambda self, n: real(self, n) if n else time.sleep(1e6))
     assert "part-3.jsonl, line 2" in cli("count", corpus, "--workers", 2, status=1).err

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from tests.corpus.support import read_texts
 from tests.servers.hub import TOKEN
 from tests.support import (
     TEXTS,
@@ -17,7 +18,6 @@ from tests.support import (
     jsonl,
     make_texts,
     manifest_of,
-    read_texts,
     reference,
     snapshot,
     spawn,

@@ -6,11 +6,11 @@ import os
 import datasets
 import pytest
 
+from tests.corpus.support import read_texts
 from tests.support import (
     TEXTS,
     jsonl,
     manifest_of,
-    read_texts,
     write,
     write_jsonl,
 )

@@ -6,9 +6,10 @@ import random
 import datasets
 import pytest
 
+from tests.corpus.support import read_texts
 from tests.corpus.test_hub import LAYOUTS, card, config
 from tests.corpus.test_matching import fill
-from tests.support import TEXTS, build, read_texts, write
+from tests.support import TEXTS, build, write
 from tokenbeam import storage
 from tokenbeam.core.options import Reading, Selection
 from tokenbeam.corpus.matching.match import Matcher

@@ -15,9 +15,11 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import TEXTS, documents, jsonl, manifest_of, read_texts, reference, write
+from tests.corpus.support import read_texts
+from tests.support import TEXTS, documents, jsonl, manifest_of, reference, write
 from tokenbeam.corpus.corpus import find_corpus
 from tokenbeam.errors import TokenbeamError
+from tokenbeam.transforms.plumbing.runners import even_order
 
 SEPARATOR = "<|next|>"
 BOM = b"\xef\xbb\xbf"
@@ -242,7 +244,7 @@ def test_units_are_even_whatever_the_shape(tmp_path, small, shape):
     else:
         write(tmp_path / shape, FILES[shape](texts))
     corpus = find_corpus([str(tmp_path)], workers=4)
-    order = corpus.dealt(range(len(corpus.units)), 4)
+    order = even_order({n: unit.weight for n, unit in enumerate(corpus.units)}, 4)
     shares = [
         sum(len(batch.texts) for n in order[w::4] for batch in corpus.read(n)) for w in range(4)
     ]

@@ -215,7 +215,7 @@ def test_real_kills(cli, tmp_path, out):
 def stopped(cli, small, corpus, out, monkeypatch):
     """A job that stopped at a bad record in its last unit, and a way to see what is read."""
     write(corpus / "part-3.jsonl", '{"text": "last"}\n{oops}\n')
-    monkeypatch.setattr(Corpus, "dealt", lambda _, numbers, workers: list(numbers))
+    monkeypatch.setattr("tokenbeam.transforms.read.even_order", lambda units, _: list(units))
     cli("tokenize", corpus, "--output", out, "--workers", 1, status=1)
     log, real = out.parent / "read.log", Corpus.read
 

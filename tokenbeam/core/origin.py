@@ -44,13 +44,6 @@ class Origin(msgspec.Struct, kw_only=True):
         """The names of all that the units must read whole, in the order of `Coverage.number`."""
         return []
 
-    def dealt(self, numbers: Sequence[int], workers: int) -> list[int]:
-        """Orders units so that dealing them round, as the local runner does, gives even shares."""
-        # Units of about one weight keep their order, so an early bad record is met early.
-        order = sorted(numbers, key=lambda n: -(self.units[n].weight >> 12))
-        rounds = [order[i : i + workers] for i in range(0, len(order), workers)]
-        return [n for i, hand in enumerate(rounds) for n in (hand[::-1] if i % 2 else hand)]
-
 
 def unit_size(weight: int, workers: int) -> int:
     """Small enough that workers end together, and large enough to put off a merge round."""

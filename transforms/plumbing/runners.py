@@ -22,6 +22,14 @@ def workers_of(pipeline: beam.Pipeline) -> int:
     return int(pipeline.options.view_as(DirectOptions).direct_num_workers or cpu_count())
 
 
+def even_order(weights: dict[int, int], workers: int) -> list[int]:
+    """Orders units so that dealing them round, as Beam's local runner does, gives even shares."""
+    # Units of about one weight keep their order, so an early bad record is met early.
+    order = sorted(weights, key=lambda unit: -(weights[unit] >> 12))
+    rounds = [order[i : i + workers] for i in range(0, len(order), workers)]
+    return [unit for i, hand in enumerate(rounds) for unit in (hand[::-1] if i % 2 else hand)]
+
+
 def prepare(value: PValue | beam.Pipeline) -> None:
     """Refuses what would run wrongly. Every public transform begins with this."""
     if isinstance(value, PCollection) and not value.windowing.is_default():
