@@ -18,8 +18,8 @@ from tokenbeam.dataset.verify import checked_manifest
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import get_format
 from tokenbeam.pipelines.cli import preview, summary, terminal
-from tokenbeam.pipelines.cli.request import corpus_from, options_from, tokenizer_from
-from tokenbeam.pipelines.runners.venue import Venue
+from tokenbeam.pipelines.cli.progress import Progress
+from tokenbeam.pipelines.cli.request import corpus_from, launcher_from, options_from, tokenizer_from
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import load_tokenizer
@@ -39,10 +39,10 @@ class Pins(msgspec.Struct):
 
 class _Run:
     def __init__(self, args: argparse.Namespace, reads: Sequence[str]) -> None:
-        self._started, self._args, self._venue = time.monotonic(), args, Venue(args)
-        self._venue.check(reads, [place for place in (args.output, args.work_dir) if place])
+        self._started, self._args, self._launcher = time.monotonic(), args, launcher_from(args)
+        self._launcher.check(reads, [place for place in (args.output, args.work_dir) if place])
         self._pins_uri = f"{work_folder(storage.absolute(args.output), args.work_dir)}/pins.json"
-        self.pins = Pins(self._venue.workers)
+        self.pins = Pins(self._launcher.workers)
         if not self._pins_uri.startswith("hf://"):
             with contextlib.suppress(msgspec.DecodeError):
                 self.pins = msgspec.json.decode(storage.read_all(self._pins_uri) or b"", type=Pins)
@@ -60,7 +60,7 @@ class _Run:
             return self._report(
                 finished, f"Nothing to do: this dataset is already in {job.output}", origin
             )
-        self._venue.check_origin(origin)
+        self._launcher.check_origin(origin)
         done = finished_units(job)
         storage.write_all(self._pins_uri, msgspec.json.encode(self.pins))
         if done and not args.quiet:
@@ -88,10 +88,10 @@ class _Run:
             "merge": ("Merging", 0),
             "write": ("Writing shards", 0),
         }
-        self._venue.run(
+        self._launcher.run(
             build,
             len(origin.units),
-            stages,
+            Progress(stages, args.quiet),
             lambda: is_text and load_engine(tokenizer, encoding.engine == "reference"),
         )
         seconds = time.monotonic() - self._started

@@ -11,8 +11,8 @@ from tokenbeam.core.manifest import to_json
 from tokenbeam.core.options import Layout
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.pipelines.cli import preview, summary, terminal
-from tokenbeam.pipelines.cli.request import corpus_from, options_from, tokenizer_from
-from tokenbeam.pipelines.runners.venue import Venue
+from tokenbeam.pipelines.cli.progress import Progress
+from tokenbeam.pipelines.cli.request import corpus_from, launcher_from, options_from, tokenizer_from
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.writer.job import markers_for, splits_of
 
@@ -46,18 +46,18 @@ def _result(counts: Counts, about: dict[str, Any], corpus: Any, uri: str | None)
 
 
 def count(args: argparse.Namespace) -> None:
-    layout, venue = options_from(args, Layout), Venue(args)
+    layout, launcher = options_from(args, Layout), launcher_from(args)
     target = storage.absolute(args.output) if args.output else None
-    venue.check([*args.inputs, *args.val_input], [target.rpartition("/")[0]] if target else [])
+    launcher.check([*args.inputs, *args.val_input], [target.rpartition("/")[0]] if target else [])
     if target:
         _check_target(target)
-    corpus = corpus_from(args, venue.workers, ignore=[target] if target else [])
+    corpus = corpus_from(args, launcher.workers, ignore=[target] if target else [])
     tokenizer = tokenizer_from(args, corpus, layout)
     markers = markers_for(layout, tokenizer)
     splits_of(corpus, layout)
     if args.dry_run:
         return preview.show(corpus, tokenizer, markers, args.json, is_text=True)
-    venue.check_origin(corpus)
+    launcher.check_origin(corpus)
     about = {
         "tokenizer": tokenizer.describe(),
         "markers": markers.mode,
@@ -80,10 +80,10 @@ def count(args: argparse.Namespace) -> None:
         counts = tokens | CountTokens(markers=markers.mode, val_fraction=layout.val_fraction)
         return counts | "Result" >> beam.Map(_result, about, lineage_of(tokens).origin, target)
 
-    result = venue.run(
+    result = launcher.run(
         build,
         len(corpus.units),
-        {"read": ("Counting", corpus.weight)},
+        Progress({"read": ("Counting", corpus.weight)}, args.quiet),
         lambda: load_engine(tokenizer, args.engine == "reference"),
     )
     if args.json:

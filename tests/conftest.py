@@ -53,6 +53,9 @@ settings.load_profile("quick")
 
 
 def pytest_configure():
+    from tokenbeam.pipelines.runners.launcher import own_process
+
+    own_process()
     if not assets.is_fetched():
         raise pytest.UsageError("Fetch the test tokenizers first: python -m tests.assets")
 

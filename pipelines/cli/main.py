@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from tokenbeam.errors import EngineMismatch, TokenbeamError, UsageError
 from tokenbeam.pipelines.cli import terminal
 from tokenbeam.pipelines.cli.arguments import parse
-from tokenbeam.pipelines.runners.venue import Submitted
+from tokenbeam.pipelines.runners.launcher import Submitted, own_process
 
 _MODULES = {"tokenize": "build", "convert": "build", "mix": "build", "count": "count"}
 _ENVIRONMENT = {
@@ -26,8 +26,18 @@ _ENVIRONMENT = {
 }
 
 
+class _Tell(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        terminal.tell(record.getMessage())
+
+
+_TELL = _Tell()
+
+
 def main(words: Sequence[str]) -> int:
     """Runs a command. Returns 0 if it is done, 1 if it failed, and 2 for wrong usage."""
+    logging.getLogger("tokenbeam").setLevel(logging.INFO)
+    logging.getLogger("tokenbeam").addHandler(_TELL)
     try:
         args = parse(list(words))
         name = _MODULES.get(args.command, f"cli.{args.command}")
@@ -39,7 +49,10 @@ def main(words: Sequence[str]) -> int:
             args.engine = "reference"
             command(args)
     except Submitted as submitted:
-        submitted.show(args.json)
+        if args.json:
+            terminal.say_json({"job_id": submitted.job_id, "link": submitted.link})
+        else:
+            terminal.say(str(submitted))
     except TokenbeamError as error:
         terminal.tell(f"tokenbeam: error: {error}")
         return 2 if isinstance(error, UsageError) else 1
@@ -60,9 +73,10 @@ def main(words: Sequence[str]) -> int:
 
 def run() -> None:
     """The process's entry point, which may change what `main` must not."""
+    own_process()
     os.environ.update(_ENVIRONMENT)
     if not os.environ.get("TOKENBEAM_DEBUG"):
-        logging.disable()
+        logging.getLogger().addHandler(logging.NullHandler())
         warnings.simplefilter("ignore")
     gc.set_threshold(200_000, 50, 100)  # collections are half the time that importing Beam takes
     status = main(sys.argv[1:])

@@ -9,6 +9,7 @@ import msgspec
 from tokenbeam.core.options import Encoding, Layout, Reading, Selection
 from tokenbeam.corpus.corpus import Corpus, find_corpus
 from tokenbeam.corpus.special import refuse_ambiguous_text, refuse_doubled_markers
+from tokenbeam.pipelines.runners.launcher import Launcher
 from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import load_tokenizer
@@ -51,3 +52,8 @@ def corpus_from(
         commits=commits,
         ignore=ignore,
     )
+
+
+def launcher_from(args: argparse.Namespace) -> Launcher:
+    wait = not getattr(args, "no_wait", False)
+    return Launcher(args.command, workers=args.workers, beam_args=args.beam, wait=wait)

@@ -7,16 +7,17 @@ from tokenbeam import storage
 from tokenbeam.core.manifest import read_manifest
 from tokenbeam.dataset.verify import CHECK_SHARDS, check_dataset, refuse_damage
 from tokenbeam.pipelines.cli import terminal
+from tokenbeam.pipelines.cli.progress import Progress
+from tokenbeam.pipelines.cli.request import launcher_from
 from tokenbeam.pipelines.cli.terminal import plural
-from tokenbeam.pipelines.runners.venue import Venue
 from tokenbeam.tools.compare import recheck
 
 _RECHECKED = 200  # documents of each split
 
 
 def verify(args: argparse.Namespace) -> None:
-    folder, venue = storage.absolute(args.folder), Venue(args)
-    venue.check([folder], [])
+    folder, launcher = storage.absolute(args.folder), launcher_from(args)
+    launcher.check([folder], [])
     manifest = read_manifest(folder)
     problems = check_dataset(folder, manifest)
     shards = [shard for split in manifest.splits.values() for shard in split.stream]
@@ -31,7 +32,7 @@ def verify(args: argparse.Namespace) -> None:
         return start(pipeline, folder) | check
 
     stages = {"verify": ("Verifying", sum(shard.tokens for shard in shards))}
-    problems += venue.run(build, len(shards), stages)
+    problems += launcher.run(build, len(shards), Progress(stages, args.quiet))
     rechecked = 0
     if args.against_source and not problems:
         rechecked, problems = recheck(folder, manifest, _RECHECKED)

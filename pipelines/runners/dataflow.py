@@ -1,6 +1,7 @@
 """Submits a pipeline to Dataflow, with this very code and sound defaults."""
 
 import contextlib
+import logging
 import os
 import tempfile
 import time
@@ -14,11 +15,11 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions, SetupOption
 from tokenbeam import storage
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import TokenbeamError, UsageError
-from tokenbeam.pipelines.cli import terminal
 from tokenbeam.pipelines.runners import wheel
 from tokenbeam.pipelines.runners.launch import Build, explained, pipeline_options, saving
-from tokenbeam.pipelines.runners.venue import Submitted
+from tokenbeam.pipelines.runners.launcher import Submitted
 
+_log = logging.getLogger("tokenbeam")
 MACHINE_TYPE = "n2-standard-4"
 _IMAGE = "Copy the data to gs://, or give --sdk_container_image with the credentials in it."
 
@@ -116,13 +117,11 @@ class Dataflow:
         link = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{id}?project={cloud.project}"
         if not wait:
             raise Submitted(id, link)
-        terminal.tell(f"Dataflow job {id}\n{link}")
+        _log.info(f"Dataflow job {id}\n{link}")
         try:
             result.wait_until_finish()
         except KeyboardInterrupt:
-            terminal.tell(
-                f"It goes on until: gcloud dataflow jobs cancel {id} --region {cloud.region}"
-            )
+            _log.info(f"It goes on until: gcloud dataflow jobs cancel {id} --region {cloud.region}")
             raise
         except Exception as error:
             cause = explained(error)

@@ -15,9 +15,9 @@ from apache_beam.options.pipeline_options import DirectOptions, GoogleCloudOptio
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 
 from tokenbeam.core import monitor
-from tokenbeam.pipelines.cli.progress import Progress
 from tokenbeam.pipelines.runners import workers
 from tokenbeam.pipelines.runners.launch import Build, pipeline_options, saving
+from tokenbeam.pipelines.runners.launcher import Progress
 
 
 def _watch(pipeline: beam.Pipeline, count: int, progress: Progress) -> None:

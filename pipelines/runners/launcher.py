@@ -5,14 +5,11 @@ import importlib
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tokenbeam.core.machine import CLUSTER_WORKERS, cpu_count
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import UsageError
-from tokenbeam.pipelines.cli import terminal
-from tokenbeam.pipelines.cli.arguments import Parser
-from tokenbeam.pipelines.cli.progress import Progress
 
 if TYPE_CHECKING:
     from tokenbeam.pipelines.runners.launch import Build
@@ -31,6 +28,7 @@ _UNUSED = (
     "pymongo",
     "torch",
 )
+_is_own_process = False
 
 
 def _import_beam_lightly() -> None:
@@ -43,32 +41,67 @@ def _import_beam_lightly() -> None:
             del sys.modules[name]
 
 
+def own_process() -> None:
+    """Says that this process exists for tokenbeam alone, as the command line's does.
+
+    Workers may then be forked from it, and Beam may be imported without its optional parts.
+    """
+    global _is_own_process
+    _is_own_process = True
+
+
+class Progress(Protocol):
+    """Hears how a local run goes."""
+
+    def add(self, stage: str, done: int, tokens: int, total: int) -> None: ...
+
+    def show(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Submitted(Exception):
-    """Ends a command whose job goes on without it."""
+    """The job goes on without its caller. It has no id if Beam only staged it."""
 
-    def show(self, as_json: bool) -> None:
-        id, link = self.args
-        if as_json:
-            terminal.say_json({"job_id": id, "link": link})
-        else:
-            terminal.say(
-                f"Submitted Dataflow job {id}\n{link}" if id else f"Not submitted. {link or ''}"
-            )
+    def __init__(self, job_id: str | None, link: str | None) -> None:
+        super().__init__(job_id, link)
+        self.job_id, self.link = job_id, link
+
+    def __str__(self) -> str:
+        if self.job_id:
+            return f"Submitted Dataflow job {self.job_id}\n{self.link}"
+        return f"Not submitted. {self.link or ''}"
 
 
-class Venue:
-    def __init__(self, args: argparse.Namespace) -> None:
-        peek = Parser(add_help=False, prog="tokenbeam")
-        peek.add_argument("--runner", default="direct")
-        peek.add_argument("--direct_num_workers", type=int)
-        beam = peek.parse_known_args(args.beam)[0]
-        self._args = args
-        self.runner = beam.runner.lower().removesuffix("runner")
+def _runner_and_workers(beam_args: Sequence[str]) -> tuple[str, int | None]:
+    """Two of Beam's options, read without importing Beam."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--runner", default="direct")
+    parser.add_argument("--direct_num_workers", type=int)
+    try:
+        found = parser.parse_known_args(beam_args)[0]
+    except argparse.ArgumentError as error:
+        raise UsageError(f"{error}.") from error
+    return found.runner.lower().removesuffix("runner"), found.direct_num_workers
+
+
+class Launcher:
+    """Runs one job's pipeline on the runner that `beam_args` name: by default, on this machine."""
+
+    def __init__(
+        self,
+        command: str,
+        *,
+        workers: int | None = None,
+        beam_args: Sequence[str] = (),
+        wait: bool = True,
+    ) -> None:
+        self._command, self._beam_args, self._wait = command, list(beam_args), wait
+        self.runner, beam_workers = _runner_and_workers(self._beam_args)
         self.is_local = self.runner in ("direct", "fnapi", "switchingdirect")
-        given = args.workers or beam.direct_num_workers
-        self.workers: int = given or (cpu_count() if self.is_local else CLUSTER_WORKERS)
-        self.waits = not getattr(args, "no_wait", False)
-        if not self.waits and self.runner != "dataflow":
+        default = cpu_count() if self.is_local else CLUSTER_WORKERS
+        self.workers: int = workers or beam_workers or default
+        if not wait and self.runner != "dataflow":
             raise UsageError("--no-wait applies to --runner DataflowRunner alone.")
         if self.workers > 4096:
             raise UsageError("--workers can be 4,096 at most.")
@@ -78,20 +111,20 @@ class Venue:
         if self.runner == "dataflow":
             from tokenbeam.pipelines.runners.dataflow import Dataflow
 
-            self._dataflow = Dataflow(self._args.command, self._args.beam, reads, writes)
+            self._dataflow = Dataflow(self._command, self._beam_args, reads, writes)
 
     def run(
         self,
         build: "Build",
         tasks: int,
-        stages: dict[str, tuple[str, int]],
+        progress: Progress,
         warm_up: Callable[[], object] = bool,
     ) -> Any:
         """Returns the pipeline's one element, as JSON values.
 
         Locally, `warm_up` runs while Beam is imported, and workers inherit what it has loaded.
         """
-        flags = self._args.beam
+        flags = self._beam_args
         if self.is_local:
             with ThreadPoolExecutor(1) as pool:
                 warmed = pool.submit(warm_up)
@@ -102,9 +135,9 @@ class Venue:
         try:
             if self.is_local:
                 workers = max(1, min(self.workers, tasks))
-                return local.run_locally(build, flags, workers, Progress(stages, self._args.quiet))
+                return local.run_locally(build, flags, workers, progress)
             if self.runner == "dataflow":
-                return self._dataflow.run(build, self.waits)
+                return self._dataflow.run(build, self._wait)
             run = launch.run_on_dask if self.runner == "dask" else launch.run_elsewhere
             return run(build, flags)
         except Exception as error:
