@@ -14,7 +14,7 @@ from tokenbeam.core.batches import BadRecord, Documents, TokenizedDocument, Toke
 from tokenbeam.core.options import Reading
 from tokenbeam.core.ragged import Ragged, bounds_of
 from tokenbeam.corpus.batcher import Batcher
-from tokenbeam.corpus.filetypes.jsonl import values_of
+from tokenbeam.corpus.filetypes.json_records import values_of
 from tokenbeam.corpus.filetypes.scan import BLOCK, Bad, Records
 from tokenbeam.errors import TokenbeamError
 

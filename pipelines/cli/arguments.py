@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any, NoReturn
 
 from tokenbeam.core import options
+from tokenbeam.corpus.filetypes import FILE_TYPES
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import FORMATS
 from tokenbeam.tokenizer.resolve import DEFAULT
@@ -98,7 +99,7 @@ def _selection(parser: Parser, field: str) -> Callable[..., object]:
         choices=options.SPLIT_RULES,
         help="whether names such as test.jsonl give splits (auto: where that is plain)",
     )
-    add("--file-type", choices=options.FILE_TYPES, help="the type of every file, whatever its name")
+    add("--file-type", choices=FILE_TYPES, help="the type of every file, whatever its name")
     return add
 
 

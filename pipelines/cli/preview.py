@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from tokenbeam.core.origin import Origin
-from tokenbeam.corpus.corpus import Corpus, records_of
+from tokenbeam.corpus.corpus import Corpus
+from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of, weight_of
 from tokenbeam.pipelines.cli import summary, terminal
 from tokenbeam.pipelines.cli.terminal import scaled

@@ -8,7 +8,8 @@ import pytest
 from tests.corpus.test_reading import FILES, SEPARATOR
 from tests.support import jsonl, make_texts, write
 from tokenbeam.core.options import Reading
-from tokenbeam.corpus.corpus import find_corpus, records_of
+from tokenbeam.corpus.corpus import find_corpus
+from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of
 
 TEXTS = make_texts(120, longest=300)

@@ -11,7 +11,6 @@ MARKERS = ("auto", "eos", "bos", "both", "none")
 ENGINES = ("auto", "reference")
 PACKINGS = ("concat", "best-fit")
 BAD_RECORD_ACTIONS = ("fail", "skip")
-FILE_TYPES = ("jsonl", "parquet", "arrow", "csv", "tsv", "text")
 QUOTINGS = ("standard", "none")
 SPLIT_RULES = ("auto", "names", "none")
 SPECIAL_TOKENS = ("text", "keep")
@@ -68,7 +67,6 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
             self,
             ("max_documents", "max_document_bytes"),
             on_bad_record=BAD_RECORD_ACTIONS,
-            file_type=(None, *FILE_TYPES),
             quoting=(None, *QUOTINGS),
         )
         if self.max_document_bytes > 1_000_000_000:

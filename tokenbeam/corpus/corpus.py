@@ -15,27 +15,15 @@ from tokenbeam.core.hashing import fingerprint, hash_text
 from tokenbeam.core.options import Reading, Selection
 from tokenbeam.core.origin import Origin, in_order
 from tokenbeam.corpus.batcher import Batcher
-from tokenbeam.corpus.filetypes import columnar, delimited, jsonl, plain
+from tokenbeam.corpus.filetypes import get_file_type, records_of
 from tokenbeam.corpus.filetypes.scan import Bad, Records, Scan
 from tokenbeam.corpus.matching.match import Matcher
 from tokenbeam.corpus.units import Unit, cut_units, scan_of, weight_of
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.storage import File
 
-_READERS = {
-    "jsonl": jsonl.read_json,
-    "parquet": columnar.read_parquet,
-    "arrow": columnar.read_arrow,
-    "csv": delimited.read_csv,
-    "tsv": delimited.read_tsv,
-    "text": plain.read_text,
-}
 _FETCHED_FILES = 32
 _MOST_RECOUNTED = {True: 4 << 30, False: 256 << 20}  # bytes, by whether the file is local
-
-
-def records_of(scan: Scan) -> Iterator[Records]:
-    return _READERS[scan.kind](scan)
 
 
 def check_unchanged(file: File) -> None:
@@ -52,9 +40,7 @@ def _fetch_if_small(scan: Scan) -> None:
 
 
 def _reject(scan: Scan, row: int, place: int, bad: Bad) -> BadRecord:
-    file, kind = scan.file, scan.kind
-    has_lines = kind in ("csv", "tsv") or (kind == "jsonl" and scan.lines > 0)
-    offset = place if kind == "jsonl" and has_lines else None
+    file, offset = scan.file, scan.byte_offset(place)
     if scan.reading.on_bad_record == "skip":
         return BadRecord(file.uri, row, offset, bad.reason, bad.detail)
     check_unchanged(file)
@@ -65,7 +51,7 @@ def _reject(scan: Scan, row: int, place: int, bad: Bad) -> BadRecord:
             blocks = storage.read_blocks(File(file.uri, offset))
             line = 1 + sum(bytes(block).count(b"\n") for block in blocks)
     record = BadRecord(file.uri, line, offset, bad.reason, bad.detail)
-    raise record.error("line" if has_lines else "record")
+    raise record.error("line" if scan.rows_are_lines else "record")
 
 
 class Corpus(Origin, kw_only=True):
@@ -120,7 +106,7 @@ class Corpus(Origin, kw_only=True):
     def check_fields(self) -> None:
         """Fails at once on a field that the first records lack, even if bad records are skipped."""
         first = next((n for n, source in enumerate(self.sources) if source.size), None)
-        if first is None or (scan := scan_of(self.file(first), self.reading)).kind == "text":
+        if first is None or not (scan := scan_of(self.file(first), self.reading)).type.has_fields:
             return
         scan.peeks = True
         with contextlib.closing(records_of(scan)) as reader:  # type: ignore[type-var]
@@ -188,6 +174,8 @@ def find_corpus(
 ) -> Corpus:
     """Matches the inputs and cuts them into units for about this many workers."""
     reading = reading or Reading()
+    if reading.file_type is not None:
+        get_file_type(reading.file_type)  # which refuses an unknown name
     matcher = Matcher(selection or Selection(), reading, {} if commits is None else commits, ignore)
     matcher.match(inputs, val_inputs)
     sources = matcher.sources

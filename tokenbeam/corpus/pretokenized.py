@@ -10,11 +10,9 @@ from tokenbeam.core.batches import Tokens, Trail
 from tokenbeam.core.hashing import hash_text, scramble
 from tokenbeam.core.ragged import Ragged, bounds_of, from_arrow
 from tokenbeam.corpus.corpus import Corpus, Tracker
-from tokenbeam.corpus.filetypes import columnar
 from tokenbeam.corpus.ids import LONG_ID, long_ids
 from tokenbeam.errors import TokenbeamError
 
-_SLICES = {"parquet": columnar.parquet_slices, "arrow": columnar.arrow_slices}
 # Columns by which trainers leave tokens out of the loss.
 _LABELS = ("labels", "label_ids")
 _MASKS = (
@@ -84,7 +82,7 @@ def read_ids(corpus: Corpus, number: int, vocab_size: int) -> Iterator[Tokens]:
         return batch
 
     for source, scan in corpus.scans(number):
-        slices = _SLICES.get(scan.kind)
+        slices = scan.type.read_columns
         if slices is None:
             raise TokenbeamError(
                 f"{scan.file.uri} is not a dataset, nor Parquet or Arrow with ids."

@@ -5,7 +5,9 @@ import shlex
 from collections.abc import Iterator
 
 from tokenbeam import storage
-from tokenbeam.corpus.corpus import Corpus, records_of
+from tokenbeam.core.options import Reading
+from tokenbeam.corpus.corpus import Corpus
+from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of, type_of
 from tokenbeam.errors import UsageError
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -43,6 +45,11 @@ def _samples(corpus: Corpus) -> Iterator[tuple[storage.File, list[str]]]:
     return zip(files, storage.overlapped(files[0].uri, lambda f: _first_texts(corpus, f), files))
 
 
+def _is_one_document(file: storage.File, reading: Reading) -> bool:
+    file_type, _ = type_of(file, reading)
+    return not file_type.has_fields and not reading.separator
+
+
 def _refuse_separated(uri: str, text: str, tokenizer: FrozenTokenizer, is_alone: bool) -> None:
     """Refuses a plain text file in which a marker seems to stand between documents."""
     for marker in (token.text for role, token in tokenizer.special.items() if role == "eos"):
@@ -61,7 +68,7 @@ def refuse_ambiguous_text(corpus: Corpus, tokenizer: FrozenTokenizer) -> None:
     example = ""
     for file, texts in _samples(corpus):
         found = spellings(tokenizer).find(texts)
-        if found and type_of(file, corpus.reading)[0] == "text" and not corpus.reading.separator:
+        if found and _is_one_document(file, corpus.reading):
             _refuse_separated(file.uri, texts[0], tokenizer, len(corpus.sources) == 1)
         if found:
             example = f"{next(iter(found.values()))} in {file.uri}"

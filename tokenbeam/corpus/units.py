@@ -8,11 +8,13 @@ from tokenbeam import storage
 from tokenbeam.core.hashing import fingerprint, settings_of
 from tokenbeam.core.options import Reading
 from tokenbeam.core.origin import UnitInfo, unit_size
-from tokenbeam.corpus.filetypes import columnar, jsonl
+from tokenbeam.corpus.filetypes import get_file_type
+from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.scan import Scan, Stripe
 from tokenbeam.corpus.matching.names import classify
 from tokenbeam.storage import File
 
+_COMPRESSED_WEIGHT = 3
 _MOST_STRIPES = 8
 _MOST_FOOTERS = 2000
 _FILE_COST = 4000  # opening a file takes as long as tokenizing this many bytes
@@ -27,21 +29,22 @@ class Unit(UnitInfo, kw_only=True):
     stripe: tuple[int, int, int] = (0, 1, 1)
 
 
-def type_of(file: File, reading: Reading) -> tuple[str, str | None]:
-    kind, codec = classify(file.uri.rpartition("/")[2])
-    return reading.file_type or kind or "", codec
+def type_of(file: File, reading: Reading) -> tuple[FileType, str | None]:
+    """The file's type and its compression."""
+    by_name, codec = classify(file.uri.rpartition("/")[2])
+    return get_file_type(reading.file_type or by_name or ""), codec
 
 
 def scan_of(file: File, reading: Reading, unit: Unit | None = None) -> Scan:
-    kind, codec = type_of(file, reading)
+    file_type, codec = type_of(file, reading)
     if unit is None:
-        return Scan(file, kind, codec, reading)
-    return Scan(file, kind, codec, reading, unit.start, unit.stop, Stripe(*unit.stripe))
+        return Scan(file, file_type, codec, reading)
+    return Scan(file, file_type, codec, reading, unit.start, unit.stop, Stripe(*unit.stripe))
 
 
 def weight_of(file: File, reading: Reading) -> int:
-    kind, codec = type_of(file, reading)
-    return file.size * (3 if codec else 2 if kind == "parquet" else 1)
+    file_type, codec = type_of(file, reading)
+    return file.size * (_COMPRESSED_WEIGHT if codec else file_type.weight)
 
 
 class _Cutter:
@@ -56,8 +59,8 @@ class _Cutter:
         self, number: int, weight: int, start: int = 0, stop: int | None = None
     ) -> list[Unit]:
         """A stripe passes over the others' data, so there are several only if cores would idle."""
-        kind, codec = type_of(self.files[number], self.reading)
-        passes_quickly = kind in ("jsonl", "parquet", "arrow") and codec not in ("bz2", "xz")
+        file_type, codec = type_of(self.files[number], self.reading)
+        passes_quickly = file_type.skips_quickly and codec not in ("bz2", "xz")
         wanted = (
             math.ceil(2 * weight / self.share) if passes_quickly else round(weight / self.share)
         )
@@ -73,21 +76,21 @@ class _Cutter:
     def split(self, number: int) -> list[Unit]:
         """Cuts a file that is larger than a unit."""
         file, weight = self.files[number], self.weights[number]
-        kind, codec = type_of(file, self.reading)
+        scan = scan_of(file, self.reading)
         count = math.ceil(weight / self.size)
-        if kind == "jsonl" and not codec:
-            if jsonl.spans_lines(storage.read(file.uri, 0, min(file.size, 4096))):
-                return self.stripes(number, weight)
+        if scan.type.can_cut_at_lines and scan.type.can_cut_at_lines(scan):
             cuts = sorted({file.size * i // count for i in range(count + 1)})
             return [
                 Unit(name="", weight=b - a, sources=[number], start=a, stop=b, continues=a > 0)
                 for a, b in pairwise(cuts)
-            ] or self.stripes(number, weight)
-        if kind == "parquet" and self.few_large:
-            starts = columnar.row_group_starts(scan_of(file, self.reading))
+            ]
+        if scan.type.group_starts and self.few_large:
+            starts = scan.type.group_starts(scan)
             firsts = [next(run) for _, run in groupby(starts, lambda at: at * count // file.size)]
-            ranges = pairwise([0, *firsts[1:], file.size])
-            return [u for a, b in ranges for u in self.stripes(number, 2 * (b - a), a, b)]
+            units = []
+            for start, stop in pairwise([0, *firsts[1:], file.size]):
+                units += self.stripes(number, scan.type.weight * (stop - start), start, stop)
+            return units
         return self.stripes(number, weight)
 
     def cut(self, splits: list[str]) -> Iterator[Unit]:

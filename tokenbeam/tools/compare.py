@@ -11,7 +11,7 @@ from tokenbeam import storage
 from tokenbeam.core.manifest import Manifest, Source, read_sources
 from tokenbeam.core.ragged import from_arrow
 from tokenbeam.corpus.batcher import repaired
-from tokenbeam.corpus.corpus import records_of
+from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of
 from tokenbeam.dataset.reader import Dataset
 from tokenbeam.dataset.unpack import marker_counts

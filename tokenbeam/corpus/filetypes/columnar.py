@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenbeam.core.ragged import Array, from_arrow
+from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.scan import BLOCK, NOT_UTF8, Records, Scan, missing
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.storage import File, Stream
@@ -240,3 +241,23 @@ def read_parquet(scan: Scan) -> Iterator[Records]:
 
 def read_arrow(scan: Scan) -> Iterator[Records]:
     return _records(arrow_slices(scan))
+
+
+PARQUET = FileType(
+    name="parquet",
+    extensions=("parquet", "pq", "parq"),
+    read=read_parquet,
+    read_columns=parquet_slices,
+    is_sequential=False,
+    weight=2,
+    skips_quickly=True,
+    group_starts=row_group_starts,
+)
+ARROW = FileType(
+    name="arrow",
+    extensions=("arrow", "arrows", "feather", "ipc"),
+    read=read_arrow,
+    read_columns=arrow_slices,
+    is_sequential=False,
+    skips_quickly=True,
+)

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.header import (
     SEPARATORS,
     Dialect,
@@ -44,7 +45,7 @@ class _Lines:
         endless = too_large(limit).detail + ". Close its quotes, or raise --max-document-bytes"
         if scan.reading.quoting is None:
             endless += f". {_IF_UNQUOTED}"
-        for block in line_blocks(scan.chunks(), limit):
+        for block in line_blocks(scan.chunks(refuse_binary=True), limit):
             if isinstance(block, LongLine):
                 raise self.broken(endless)
             for piece in block:
@@ -150,3 +151,7 @@ def read_csv(scan: Scan) -> Iterator[Records]:
 
 def read_tsv(scan: Scan) -> Iterator[Records]:
     return scan.batched(_rows(scan, "\t"))
+
+
+CSV = FileType(name="csv", extensions=("csv",), read=read_csv)
+TSV = FileType(name="tsv", extensions=("tsv", "tab"), read=read_tsv)

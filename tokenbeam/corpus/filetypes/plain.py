@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 
+from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.content import HEAD, is_binary
 from tokenbeam.corpus.filetypes.scan import NOT_UTF8, Bad, Record, Records, Scan, too_large
 
@@ -10,7 +11,8 @@ from tokenbeam.corpus.filetypes.scan import NOT_UTF8, Bad, Record, Records, Scan
 def _unix_chunks(scan: Scan) -> Iterator[bytes]:
     """The file without a byte-order mark, and with LF for CRLF and CR, as Python reads text."""
     held, first = b"", True
-    for chunk in scan.chunks():
+    # Without a separator the file is one document, which is a bad record if it is binary.
+    for chunk in scan.chunks(refuse_binary=bool(scan.reading.separator)):
         chunk, first = held + (chunk.removeprefix(codecs.BOM_UTF8) if first else chunk), False
         chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
         yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
@@ -67,3 +69,6 @@ def _documents(scan: Scan) -> Iterator[Record]:
 
 def read_text(scan: Scan) -> Iterator[Records]:
     return scan.batched(_documents(scan))
+
+
+TEXT = FileType(name="text", extensions=("txt", "text"), read=read_text, has_fields=False)

@@ -11,6 +11,7 @@ import msgspec
 from isal import igzip_lib
 
 from tokenbeam.core.options import Reading
+from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.content import HEAD, is_binary, other_format
 from tokenbeam.errors import TokenbeamError, listed
 from tokenbeam.storage import File, Stream
@@ -119,14 +120,14 @@ class Scan:
     def __init__(
         self,
         file: File,
-        kind: str,
+        file_type: FileType,
         codec: str | None,
         reading: Reading,
         start: int = 0,
         stop: int | None = None,
         stripe: Stripe | None = None,
     ) -> None:
-        self.file, self.kind, self.codec, self.reading = file, kind, codec, reading
+        self.file, self.type, self.codec, self.reading = file, file_type, codec, reading
         self.start, self.stop, self.stripe = start, stop, stripe or Stripe()
         self.fields = (reading.text_field, *reading.extra_fields)
         self.lines, self.position = 0, start
@@ -137,7 +138,16 @@ class Scan:
 
     @property
     def is_small_text(self) -> bool:
-        return self.file.size <= BLOCK and self.kind not in ("parquet", "arrow")
+        return self.file.size <= BLOCK and self.type.is_sequential
+
+    @property
+    def rows_are_lines(self) -> bool:
+        """Whether the rows of the records so far are line numbers, and not record numbers."""
+        return self.lines > 0
+
+    def byte_offset(self, place: int) -> int | None:
+        """Where the record with this place starts in the file's content, if that is known."""
+        return place if self.rows_are_lines and self.type.places_are_offsets else None
 
     def expect(self, stream: Stream, ranges: Iterable[tuple[int, int]]) -> None:
         if not self.peeks:
@@ -146,28 +156,29 @@ class Scan:
     def damaged(self, cause: object) -> TokenbeamError:
         with Stream(self.file) as stream:
             if (head := stream.read(32)).startswith(b"version"):
-                self._check_text(head)
+                self._check_text(head, refuse_binary=False)
         return TokenbeamError(f"{self.file.uri} is damaged or cut off: {cause}")
 
-    def _check_text(self, head: bytes) -> None:
+    def _check_text(self, head: bytes, refuse_binary: bool) -> None:
         cause = other_format(head)
-        # A file that is one document is a bad record if it is binary. JSON has no use for NULs,
-        # so there they are damage, which spoils only the lines that it touches.
-        has_rows = self.kind in ("csv", "tsv") or (self.kind == "text" and self.reading.separator)
-        if not cause and has_rows and is_binary(head):
+        if not cause and refuse_binary and is_binary(head):
             cause = "is binary data, not text"
         if cause:
             raise TokenbeamError(f"{self.file.uri}, line 1: the file {cause}.")
 
-    def chunks(self, start: int = 0) -> Iterator[bytes]:
-        """The file's bytes, decompressed, up to its end. Its head is whole in the first chunk."""
+    def chunks(self, start: int = 0, *, refuse_binary: bool = False) -> Iterator[bytes]:
+        """The file's bytes, decompressed, up to its end. Its head is whole in the first chunk.
+
+        A file in a known format that is not text, such as ZIP, is always refused. `refuse_binary`
+        extends that to any file that starts with binary data.
+        """
         chunks = self._decompressed(self.codec) if self.codec else self._raw(start)
         if not start:
             head = b""
             while len(head) < HEAD and (chunk := next(chunks, None)):
                 head += chunk
             if head:
-                self._check_text(head[:HEAD])
+                self._check_text(head[:HEAD], refuse_binary)
                 yield head
         yield from chunks
 

@@ -3,17 +3,11 @@
 import functools
 import re
 
-_EXTENSIONS = {
-    "jsonl": ("jsonl", "json", "ndjson", "jsonlines", "jsonline", "jl", "ldjson"),
-    "parquet": ("parquet", "pq", "parq"),
-    "arrow": ("arrow", "arrows", "feather", "ipc"),
-    "csv": ("csv",),
-    "tsv": ("tsv", "tab"),
-    "text": ("txt", "text"),
-}
-_TYPES = {extension: kind for kind, extensions in _EXTENSIONS.items() for extension in extensions}
+from tokenbeam.corpus.filetypes import FILE_TYPES
+
+_TYPES = {ending: name for name, file_type in FILE_TYPES.items() for ending in file_type.extensions}
 _CODECS = {"gz": "gz", "gzip": "gz", "zst": "zst", "zstd": "zst", "bz2": "bz2", "xz": "xz"}
-KNOWN = ", ".join(f".{extensions[0]}" for extensions in _EXTENSIONS.values())
+KNOWN = ", ".join(f".{file_type.extensions[0]}" for file_type in FILE_TYPES.values())
 
 HIDDEN = "hidden"
 BOOKKEEPING = "another program's bookkeeping"
