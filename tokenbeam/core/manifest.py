@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from tokenbeam import storage
+from tokenbeam.core.markers import MarkerCounts, marker_counts
 from tokenbeam.core.options import Encoding, Layout, Reading
 from tokenbeam.errors import TokenbeamError
 
@@ -137,6 +138,10 @@ class Manifest(msgspec.Struct, kw_only=True):
     versions: dict[str, str]
     splits: dict[str, Split]
     files: list[Stored] = []
+
+    @property
+    def marker_counts(self) -> MarkerCounts:
+        return marker_counts(self.markers)
 
     def stored(self) -> Iterator[Stored]:
         """Every file of the dataset but the manifest."""

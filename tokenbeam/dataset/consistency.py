@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from tokenbeam.core.manifest import SOURCES, Manifest, Split, read_file, read_sources
-from tokenbeam.core.options import default_markers
+from tokenbeam.core.markers import resolve_mode
 from tokenbeam.dataset.paths import split_paths
 from tokenbeam.formats import FORMATS
 
@@ -79,9 +79,10 @@ def file_faults(folder: str, manifest: Manifest) -> Iterator[str]:
     except msgspec.DecodeError as error:
         yield f"{_CONFIG} or {SOURCES} cannot be read: {error}"
         return
-    mode = FORMATS[manifest.format].markers if options.markers == "auto" else options.markers
-    if mode == "auto":
-        mode = default_markers(config.tokenbeam.adds_bos, options.bos_token)
+    asked = FORMATS[manifest.format].markers if options.markers == "auto" else options.markers
+    mode = resolve_mode(
+        asked, template_adds_bos=config.tokenbeam.adds_bos, bos_token=options.bos_token
+    )
     if manifest.markers != mode:
         yield f"its markers are {manifest.markers}, where its options give {mode}"
     if not all(0 <= source.input < len(manifest.inputs) for source in sources):

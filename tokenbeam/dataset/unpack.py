@@ -15,7 +15,7 @@ _BATCH_TOKENS = 1 << 19
 
 def marker_counts(manifest: Manifest) -> tuple[int, int]:
     """How many markers stand before each document, and how many after."""
-    return int(manifest.markers in ("bos", "both")), int(manifest.markers in ("eos", "both"))
+    return manifest.marker_counts
 
 
 def _follow(dataset: Dataset, positions: Array) -> tuple[Array, Array]:
@@ -57,7 +57,7 @@ class Stretch:
         order = np.argsort(owners, kind="stable")
         self._owners, self._starts, self._sizes = owners[order], starts[order], lengths[order]
         self._first_pieces = np.searchsorted(self._owners, np.arange(high - low + 1))
-        before, after = marker_counts(dataset.manifest)
+        before, after = dataset.manifest.marker_counts
         self._starts[self._first_pieces[:-1]] += before
         self._sizes[self._first_pieces[:-1]] -= before
         self._sizes[self._first_pieces[1:] - 1] -= after

@@ -20,7 +20,6 @@ from tokenbeam.core.ragged import Array, bounds_of, from_arrow
 from tokenbeam.dataset import ownership
 from tokenbeam.dataset.consistency import file_faults, manifest_faults
 from tokenbeam.dataset.reader import Dataset
-from tokenbeam.dataset.unpack import marker_counts
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.formats import BARE, get_format, index
 from tokenbeam.formats.base import ShardInfo
@@ -133,7 +132,7 @@ def _check_index(dataset: Dataset, number: int, check: Check) -> tuple[Array, Ar
     lengths, offsets, is_text = pieces["length"], pieces["offset"], pieces["source"] >= 0
     bounds = dataset.index_starts[number] + bounds_of(lengths)
     is_first, is_last = is_text & (offsets == 0), is_text & (pieces["next"] < 0)
-    before, after = marker_counts(dataset.manifest)
+    before, after = dataset.manifest.marker_counts
     may_pad = dataset.manifest.options.packing == "best-fit"
     if (
         (is_first.sum(), bounds[-1] - bounds[0]) != (file.documents, file.tokens)

@@ -31,8 +31,9 @@ class Olmo(Format):
     claims = r"[^/]+/[^/]*-\d{5}\.(npy|csv\.gz)"
 
     def notes(self, manifest: Manifest) -> list[str]:
-        scanning = "OLMo finds the documents of local files by EOS, and these do not end in it."
-        return [scanning] * (manifest.markers in ("bos", "none"))
+        if manifest.marker_counts.after:
+            return []
+        return ["OLMo finds the documents of local files by EOS, and these do not end in it."]
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}/{prefix}-0-{number:05d}.npy"

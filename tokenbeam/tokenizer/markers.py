@@ -2,7 +2,7 @@
 
 import msgspec
 
-from tokenbeam.core.options import default_markers
+from tokenbeam.core.markers import marker_counts, resolve_mode
 from tokenbeam.errors import UsageError, listed
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
 from tokenbeam.tokenizer.reference import vocabulary
@@ -19,11 +19,11 @@ class Markers(msgspec.Struct, frozen=True):
 
     @property
     def before(self) -> list[int]:
-        return [self.bos.id] if self.bos and self.mode in ("bos", "both") else []
+        return [self.bos.id] if self.bos and marker_counts(self.mode).before else []
 
     @property
     def after(self) -> list[int]:
-        return [self.eos.id] if self.eos and self.mode in ("eos", "both") else []
+        return [self.eos.id] if self.eos and marker_counts(self.mode).after else []
 
     @property
     def count(self) -> int:
@@ -70,13 +70,13 @@ def choose_markers(
         eos = find_token(tokenizer, eos_token, "--eos-token")
     if bos_token is not None:
         bos = find_token(tokenizer, bos_token, "--bos-token")
-    if mode == "auto":
-        mode = default_markers(tokenizer.adds_bos, bos_token)
-    for role, token in (("bos", bos), ("eos", eos)):
-        if token is None and role in tokenizer.lacks and mode in (role, "both"):
+    mode = resolve_mode(mode, template_adds_bos=tokenizer.adds_bos, bos_token=bos_token)
+    wanted = marker_counts(mode)
+    for role, token, count in (("bos", bos, wanted.before), ("eos", eos, wanted.after)):
+        if count and token is None and role in tokenizer.lacks:
             raise UsageError(f"{tokenizer.lack(role)} Or choose another with --{role}-token.")
-    markers = Markers(mode, bos or eos, eos)
-    if markers.count < {"none": 0, "both": 2}.get(mode, 1):
+    markers = Markers(mode, bos or eos, eos)  # without a BOS of its own, EOS serves as one
+    if markers.count < wanted.total:
         option = "--bos-token" if mode == "bos" else "--eos-token"
         raise UsageError(
             f"{tokenizer.name} names no token to separate documents. Choose one with {option}, "

@@ -14,7 +14,6 @@ from tokenbeam.corpus.batcher import repaired
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of
 from tokenbeam.dataset.reader import Dataset
-from tokenbeam.dataset.unpack import marker_counts
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.formats.index import read_index, starts_document
 from tokenbeam.tokenizer.encode import as_asked
@@ -64,7 +63,7 @@ def recheck(folder: str, manifest: Manifest, size: int) -> tuple[int, list[str]]
     """Compares up to `size` documents of each split. Returns how many, and what differed."""
     if not all(input.folder for input in manifest.inputs):
         raise TokenbeamError(f"{folder} does not say where its source files are.")
-    sources, (before, after) = read_sources(folder), marker_counts(manifest)
+    sources, (before, after) = read_sources(folder), manifest.marker_counts
     datasets = [Dataset(folder, manifest, split) for split in manifest.splits]
     reference_for = functools.cache(lambda how: Reference(as_asked(datasets[0].tokenizer, how)))
     count, problems = 0, []

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.dataset.reader import Dataset
-from tokenbeam.dataset.unpack import Stretch, marker_counts
+from tokenbeam.dataset.unpack import Stretch
 
 PERCENTILES = (0, 1, 10, 25, 50, 75, 90, 99, 100)
 _MOST_INDEXES = 64
@@ -55,7 +55,7 @@ def measure(dataset: Dataset) -> Stats:
     position = text_bytes = text_tokens = 0
     for stretch in _stretches(dataset, numbers):
         sources, _, sizes, _ = stretch.provenance()
-        lengths = stretch.lengths + sum(marker_counts(manifest))
+        lengths = stretch.lengths + manifest.marker_counts.total
         counts.update(dict(zip(*(a.tolist() for a in np.unique(lengths, return_counts=True)))))
         text_bytes += int(sizes.sum(dtype=np.int64))
         text_tokens += int(stretch.lengths[sizes > 0].sum())

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Collection
 
+from tokenbeam.storage.addresses import on_hub
+
 # Inputs that share no more than this have nothing to do with each other.
 _TOO_GENERAL = {"", "/home", "/Users", "gs:/", "s3:/"}
-
-
-def on_hub(uri: str) -> bool:
-    return uri.startswith("hf://")
 
 
 def commit_of(uri: str) -> str | None:

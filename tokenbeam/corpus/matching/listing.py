@@ -6,7 +6,7 @@ import re
 from tokenbeam import storage
 from tokenbeam.core.options import Selection
 from tokenbeam.corpus.matching import cards, tables
-from tokenbeam.corpus.matching.addresses import base_name, on_hub, parent, relative
+from tokenbeam.corpus.matching.addresses import base_name, parent, relative
 from tokenbeam.corpus.matching.entries import Entry, Match, passed, to_read
 from tokenbeam.corpus.matching.names import (
     BOOKKEEPING,
@@ -21,6 +21,7 @@ from tokenbeam.corpus.matching.outputs import Outputs
 from tokenbeam.corpus.matching.splits import our_name
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.storage import File
+from tokenbeam.storage.addresses import on_hub
 from tokenbeam.storage.local import LocalStore
 
 

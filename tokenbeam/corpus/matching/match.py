@@ -17,7 +17,6 @@ from tokenbeam.corpus.matching.addresses import (
     commit_of,
     common_folder,
     is_shared_home,
-    on_hub,
     relative,
 )
 from tokenbeam.corpus.matching.entries import Entry, to_read
@@ -27,6 +26,7 @@ from tokenbeam.corpus.matching.outputs import Outputs, pass_over_counts
 from tokenbeam.corpus.matching.passed import list_passed_over
 from tokenbeam.corpus.matching.splits import assign_splits, our_name
 from tokenbeam.errors import TokenbeamError, UsageError, listed
+from tokenbeam.storage.addresses import on_hub
 
 
 class Matcher:

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 
 from tokenbeam import storage
 from tokenbeam.core.manifest import MANIFEST
-from tokenbeam.corpus.matching.addresses import base_name, on_hub, parent
+from tokenbeam.corpus.matching.addresses import base_name, parent
 from tokenbeam.corpus.matching.entries import Entry, passed, to_read
 from tokenbeam.corpus.matching.names import extension
 from tokenbeam.dataset import ownership
 from tokenbeam.dataset.paths import CLAIM
+from tokenbeam.storage.addresses import on_hub
 
 _TEMPORARY = "/.tokenbeam-"  # starts the names of work folders, claims and partial files
 DATASET = "a tokenbeam dataset"
