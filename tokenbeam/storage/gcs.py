@@ -10,7 +10,8 @@ from typing import Any
 from google.api_core.exceptions import GoogleAPICallError, RetryError
 from google.auth.exceptions import DefaultCredentialsError, RefreshError, TransportError
 from google.cloud.storage import Client
-from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+from google.cloud.storage.retry import DEFAULT_RETRY
+from google.resumable_media import DataCorruption, InvalidResponse
 from requests import RequestException
 from requests.adapters import HTTPAdapter
 
@@ -19,6 +20,8 @@ from tokenbeam.storage.base import File, Store, Writable
 from tokenbeam.storage.remote import CHUNK, THREADS, Chunked, http_error, split_uri
 
 COMPOSE_SOURCES = 32
+# Before 3.0 the client neither checks nor repeats an upload unless it is asked to.
+_UPLOAD = {"checksum": "crc32c", "retry": DEFAULT_RETRY}
 
 
 @contextlib.contextmanager
@@ -41,6 +44,18 @@ def _file(blob: Any) -> File:
     return File(f"gs://{blob.bucket.name}/{blob.name}", blob.size, str(blob.generation))
 
 
+@contextlib.contextmanager
+def _upload_in_chunks(blob: Any) -> Iterator[Writable]:
+    """An error in the block leaves no object."""
+    with blob.open("wb", chunk_size=CHUNK, **_UPLOAD) as writer:
+        try:
+            yield writer
+        except BaseException:
+            # Before 3.0 the client would publish what it has so far, unless its buffer is closed.
+            writer._buffer.close()
+            raise
+
+
 class GcsStore(Store):
     def __init__(self) -> None:
         with _errors("gs://"):
@@ -56,7 +71,7 @@ class GcsStore(Store):
         bucket, prefix = split_uri(folder + "/")
         with _errors(folder):
             blobs = self._client.list_blobs(
-                bucket, prefix=prefix, delimiter="/" * (depth == 1) or None
+                bucket, prefix=prefix, delimiter="/" if depth == 1 else None
             )
             return [_file(blob) for blob in blobs if not blob.name.endswith("/")]
 
@@ -83,8 +98,7 @@ class GcsStore(Store):
 
             def send(chunk: bytes) -> None:
                 nonlocal upload
-                # Leaving the writer's block on an error cancels the upload.
-                upload = upload or stack.enter_context(blob.open("wb", chunk_size=CHUNK))
+                upload = upload or stack.enter_context(_upload_in_chunks(blob))
                 upload.write(chunk)
 
             chunked = Chunked(send)
@@ -92,7 +106,7 @@ class GcsStore(Store):
             if upload:
                 upload.write(chunked.rest())
             else:
-                blob.upload_from_string(chunked.rest(), "application/octet-stream")
+                blob.upload_from_string(chunked.rest(), "application/octet-stream", **_UPLOAD)
 
     def delete(self, uris: Sequence[str]) -> None:
         def delete_one(uri: str) -> None:

@@ -3,10 +3,10 @@
 import contextlib
 import errno
 import functools
+import http.client
 from collections.abc import Iterator
 
-import httpx2
-from huggingface_hub import HfApi, RepoFile, hf_hub_url
+from huggingface_hub import HfApi, hf_hub_url
 from huggingface_hub.errors import (
     EntryNotFoundError,
     GatedRepoError,
@@ -15,14 +15,15 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
+from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
     build_hf_headers,
     hf_raise_for_status,
-    http_stream_backoff,
 )
 
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.storage.base import File, Store
+from tokenbeam.storage.hub_http import CONNECTION_ERRORS, request
 from tokenbeam.storage.remote import http_error
 
 _LOGIN = "log in with `hf auth login` or set HF_TOKEN"
@@ -43,12 +44,12 @@ def hub_errors(name: str) -> Iterator[None]:
         raise TokenbeamError(f"{name} is not on the Hub. If it is private, {_LOGIN}.") from error
     except HfHubHTTPError as error:
         status = error.response.status_code
-        detail = error.server_message or error.response.reason_phrase
+        detail = error.server_message or http.client.responses.get(status, "no reason")
         advice = f"; {_LOGIN}" if status in (401, 403) else ""
         raise http_error(status, f"the Hub answered {status}: {detail}{advice}", name) from error
     except OfflineModeIsEnabled as error:
         raise TokenbeamError(f"{name} needs the Hub, but HF_HUB_OFFLINE is set.") from error
-    except httpx2.TransportError as error:
+    except CONNECTION_ERRORS as error:
         raise OSError(errno.EIO, f"the Hub cannot be reached: {error}", name) from error
 
 
@@ -65,8 +66,8 @@ def _url(uri: str) -> str:
 
 def is_public(uri: str) -> bool:
     """Whether a file can be read without a token."""
-    with hub_errors(uri), http_stream_backoff("HEAD", _url(uri), timeout=60) as reply:
-        return reply.status_code < 400
+    with hub_errors(uri), request("HEAD", _url(uri), {}) as (reply, _):
+        return bool(reply.status_code < 400)
 
 
 class HubStore(Store):
@@ -104,16 +105,17 @@ class HubStore(Store):
                 before = start
                 wanted = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
                 headers = build_hf_headers(headers=wanted)
-                with http_stream_backoff("GET", url, headers=headers, timeout=60) as reply:
+                with request("GET", url, headers) as (reply, body):
                     hf_raise_for_status(reply)
                     if reply.status_code != 206 and start:
                         raise TokenbeamError(f"The server of {uri} does not serve byte ranges.")
                     try:
-                        for chunk in reply.iter_bytes():
+                        for chunk in body:
                             chunks.append(chunk[: end - start])
                             start += len(chunks[-1])
                         break
-                    except httpx2.TransportError:
-                        if start == before:
-                            raise
+                    except CONNECTION_ERRORS as error:
+                        broken = error
+                if start == before:
+                    raise broken
         return b"".join(chunks)
