@@ -13,11 +13,11 @@ from tests.tokenizer.test_exact_ids import encode
 from tokenbeam.core.ragged import Ragged, bounds_of
 from tokenbeam.errors import EngineMismatch
 from tokenbeam.tokenizer.engine import Engine
-from tokenbeam.tokenizer.fast import Fastokens
+from tokenbeam.tokenizer.engines.fastokens import Fastokens
+from tokenbeam.tokenizer.engines.sample import ONE_IN, WINDOW, sample
+from tokenbeam.tokenizer.engines.screen import Screen
 from tokenbeam.tokenizer.reference import Reference
 from tokenbeam.tokenizer.resolve import load_tokenizer
-from tokenbeam.tokenizer.sample import ONE_IN, WINDOW, sample
-from tokenbeam.tokenizer.screen import Screen
 
 DISPUTED = ["a \u180eb", "a  \U00011de0 b"]
 
@@ -110,7 +110,7 @@ def random_ids(lengths):
 
 
 def test_the_sample_does_not_depend_on_batches_or_order(monkeypatch):
-    monkeypatch.setattr("tokenbeam.tokenizer.sample.ONE_IN", 10)
+    monkeypatch.setattr("tokenbeam.tokenizer.engines.sample.ONE_IN", 10)
     chance = random.Random(0)
     lengths = chance.choices([0, 1, 2, 30, 9000], k=600)
     ids, texts = random_ids(lengths), [PROSE[: 4 * length] for length in lengths]
@@ -128,7 +128,7 @@ def test_the_sample_does_not_depend_on_batches_or_order(monkeypatch):
 @pytest.mark.parametrize(("length", "count"), [(3, 1_000_000), (40_000, 400)])
 def test_the_sample_is_its_stated_share_of_the_text(monkeypatch, length, count):
     one_in = min(ONE_IN, count // 10)
-    monkeypatch.setattr("tokenbeam.tokenizer.sample.ONE_IN", one_in)
+    monkeypatch.setattr("tokenbeam.tokenizer.engines.sample.ONE_IN", one_in)
     chosen = sample(["word" * length] * count, random_ids([length] * count))
     share = sum(len(text) for _, text in chosen) / (4 * length * count)
     assert 0.7 < share * one_in < 1.3
@@ -136,7 +136,7 @@ def test_the_sample_is_its_stated_share_of_the_text(monkeypatch, length, count):
 
 def test_the_same_documents_fail_the_check_in_any_batch(monkeypatch):
     engine, honest = engine_for("gpt2"), Fastokens.encode
-    monkeypatch.setattr("tokenbeam.tokenizer.sample.ONE_IN", 10)
+    monkeypatch.setattr("tokenbeam.tokenizer.engines.sample.ONE_IN", 10)
     monkeypatch.setattr(Fastokens, "encode", lambda self, ts: honest(self, [t + "!" for t in ts]))
 
     def fails(texts):
@@ -156,7 +156,7 @@ def test_the_same_documents_fail_the_check_in_any_batch(monkeypatch):
 @pytest.mark.parametrize(("name", "unit"), [("t5", "a"), ("t5", "㌖"), ("bert", "。")])
 def test_a_giant_word_fails_alone(monkeypatch, name, unit):
     """The second is short until it is normalized, and the third is costly for its many pieces."""
-    monkeypatch.setattr("tokenbeam.tokenizer.words._LONGEST_WORD", 120_000)
+    monkeypatch.setattr("tokenbeam.tokenizer.engines.word_cache._LONGEST_WORD", 120_000)
     texts = ["first", unit * (130_000 if unit == "a" else 45_000), "b" * 100_000]
     ids, failures = engine_for(name).encode(texts)
     assert list(failures) == [1] and "characters with no space" in failures[1]

@@ -157,7 +157,7 @@ def test_dropout_is_off(tmp_path):
 
 
 def test_the_word_cache_stays_right_when_it_fills(monkeypatch):
-    monkeypatch.setattr("tokenbeam.tokenizer.words._CACHED_WORDS", 300)
+    monkeypatch.setattr("tokenbeam.tokenizer.engines.word_cache._CACHED_WORDS", 300)
     engine = engines.Engine(load_tokenizer(asset("bert")), False)
     texts = probes("prose")
     assert [encode(engine, [text])[0] for text in texts] == reference(
@@ -174,7 +174,7 @@ def lying_engine(monkeypatch):
         return Ragged(ids.values | 1, ids.bounds)
 
     monkeypatch.setattr(engines, "_passes_probes", lambda engine, reference: True)
-    monkeypatch.setattr("tokenbeam.tokenizer.sample.ONE_IN", 1)
+    monkeypatch.setattr("tokenbeam.tokenizer.engines.sample.ONE_IN", 1)
     monkeypatch.setattr(engines.Fastokens, "encode", encode)
     engines._load.cache_clear()
     yield

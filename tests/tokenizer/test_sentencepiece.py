@@ -15,7 +15,7 @@ import tokenbeam
 from tests.support import CJK, PROSE, TEXTS, asset, documents, snapshot, write, write_jsonl
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.tokenizer.engine import load_engine
-from tokenbeam.tokenizer.fast import Fastokens
+from tokenbeam.tokenizer.engines.fastokens import Fastokens
 from tokenbeam.tokenizer.reference import Reference, covering
 from tokenbeam.tokenizer.resolve import load_tokenizer
 

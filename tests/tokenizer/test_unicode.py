@@ -14,7 +14,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from benchmarks import sweep
 from tests.support import asset
 from tokenbeam.tokenizer.engine import Engine, admit
-from tokenbeam.tokenizer.fast import Fastokens
+from tokenbeam.tokenizer.engines.fastokens import Fastokens
 from tokenbeam.tokenizer.reference import Reference
 from tokenbeam.tokenizer.resolve import load_tokenizer
 

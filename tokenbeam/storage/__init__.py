@@ -1,7 +1,6 @@
 """Local disks, `gs://`, `s3://` and `hf://` behind one set of functions."""
 
 from tokenbeam.storage.backoff import retry
-from tokenbeam.storage.base import File
 from tokenbeam.storage.files import (
     absolute,
     delete,
@@ -16,6 +15,7 @@ from tokenbeam.storage.files import (
     walk,
 )
 from tokenbeam.storage.sink import Digest, Sink, create, digest_of, write, write_all
+from tokenbeam.storage.store import File
 from tokenbeam.storage.stream import Stream, read_blocks
 
 __all__ = [

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.storage.backoff import retry
-from tokenbeam.storage.base import File, Store
 from tokenbeam.storage.local import LocalStore
 from tokenbeam.storage.remote import THREADS
+from tokenbeam.storage.store import File, Store
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -16,8 +16,8 @@ from requests import RequestException
 from requests.adapters import HTTPAdapter
 
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.storage.base import File, Store, Writable
 from tokenbeam.storage.remote import CHUNK, THREADS, Chunked, http_error, split_uri
+from tokenbeam.storage.store import File, Store, Writable
 
 COMPOSE_SOURCES = 32
 # Before 3.0 the client neither checks nor repeats an upload unless it is asked to.

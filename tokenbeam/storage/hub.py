@@ -22,9 +22,9 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 )
 
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.storage.base import File, Store
 from tokenbeam.storage.hub_http import CONNECTION_ERRORS, request
 from tokenbeam.storage.remote import http_error
+from tokenbeam.storage.store import File, Store
 
 _LOGIN = "log in with `hf auth login` or set HF_TOKEN"
 

@@ -11,7 +11,7 @@ from io import BufferedWriter
 from typing import Any
 
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.storage.base import File, Store, Writable
+from tokenbeam.storage.store import File, Store, Writable
 
 PARTIAL = re.compile(r"(.*/)?\.tokenbeam-[0-9a-f]{32}\.partial")
 _FLUSH_BYTES = 16 << 20

@@ -11,8 +11,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.storage.base import File, Store, Writable
 from tokenbeam.storage.remote import THREADS, Chunked, http_error, split_uri
+from tokenbeam.storage.store import File, Store, Writable
 
 SMALLEST_PART = 5 << 20
 

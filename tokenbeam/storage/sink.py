@@ -9,8 +9,8 @@ import msgspec
 from isal import isal_zlib
 
 from tokenbeam.storage.backoff import retry
-from tokenbeam.storage.base import File, Writable
 from tokenbeam.storage.files import store
+from tokenbeam.storage.store import File, Writable
 from tokenbeam.storage.stream import read_blocks
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from tokenbeam.storage.base import File
 from tokenbeam.storage.files import is_local, read, read_into
+from tokenbeam.storage.store import File
 
 BLOCK = 16 << 20
 _AHEAD = 2

@@ -13,13 +13,13 @@ import numpy as np
 from tokenbeam.core.ragged import Ragged
 from tokenbeam.errors import EngineMismatch
 from tokenbeam.tokenizer.base import FastEngine, OverLimit
-from tokenbeam.tokenizer.fast import Fastokens
+from tokenbeam.tokenizer.engines.fastokens import Fastokens
+from tokenbeam.tokenizer.engines.probes import probes_for
+from tokenbeam.tokenizer.engines.sample import sample
+from tokenbeam.tokenizer.engines.screen import Screen
+from tokenbeam.tokenizer.engines.word_cache import WordCache
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
-from tokenbeam.tokenizer.probes import probes_for
 from tokenbeam.tokenizer.reference import Reference
-from tokenbeam.tokenizer.sample import sample
-from tokenbeam.tokenizer.screen import Screen
-from tokenbeam.tokenizer.words import WordCache
 
 FAST_ENGINES: list[type[FastEngine]] = [Fastokens, WordCache]  # the fastest first
 _LOCK = threading.Lock()

@@ -13,7 +13,7 @@ import msgspec
 
 from tokenbeam import storage
 from tokenbeam.errors import UsageError, listed
-from tokenbeam.tokenizer import ranks
+from tokenbeam.tokenizer import tiktoken_ranks
 from tokenbeam.tokenizer.configs import CONFIGS, Configs
 
 DEFINITIONS = ("tokenizer.json", *CONFIGS)
@@ -103,14 +103,14 @@ def with_definition(files: dict[str, bytes]) -> dict[str, bytes]:
     if data.startswith(b"version https://git-lfs"):
         raise ValueError("it is a Git LFS pointer. Fetch the file itself with git lfs pull.")
     if _RANKS.match(data):
-        return files | ranks.file_to_files(data, configs)
+        return files | tiktoken_ranks.file_to_files(data, configs)
     if (text := data.removeprefix(b"\xef\xbb\xbf").lstrip()).startswith(b"{"):
         _check_json(text)
         return files | {"tokenizer.json": data}
-    from tokenbeam.tokenizer import pieces
+    from tokenbeam.tokenizer import sentencepiece_models
 
-    if pieces.is_model(data):
-        return files | pieces.to_files(data, configs)
+    if sentencepiece_models.is_model(data):
+        return files | sentencepiece_models.to_files(data, configs)
     raise ValueError(
         "it is not a tokenizer.json, a whole SentencePiece model or tiktoken's ranks. A pickle is "
         "never loaded, since it can run code."

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from tokenbeam.core.ragged import Ragged
 from tokenbeam.errors import UsageError
-from tokenbeam.tokenizer import ranks
+from tokenbeam.tokenizer import tiktoken_ranks
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 
 
@@ -136,7 +136,7 @@ class Reference:
             return
         if frozen.pattern:
             self.name = "tiktoken"
-            encoding = ranks.to_encoding(frozen.definition, frozen.pattern)
+            encoding = tiktoken_ranks.to_encoding(frozen.definition, frozen.pattern)
             self._encode_one = encoding.encode_ordinary
             if frozen.keeps_special:
                 self._encode_one = functools.partial(encoding.encode, allowed_special="all")
@@ -152,7 +152,7 @@ class Reference:
             self._tokenizer = _load(self.definition)
 
     def _use_sentencepiece(self, model: bytes) -> None:
-        from tokenbeam.tokenizer.pieces import SentencePiece
+        from tokenbeam.tokenizer.sentencepiece_models import SentencePiece
 
         definition = self.definition
         library = SentencePiece(model, definition.special, definition.ordinary_tokens)

@@ -13,7 +13,7 @@ import msgspec
 from tokenbeam import storage
 from tokenbeam.core.hashing import fingerprint
 from tokenbeam.errors import TokenbeamError, UsageError
-from tokenbeam.tokenizer import files, ranks
+from tokenbeam.tokenizer import files, tiktoken_ranks
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, freeze
 from tokenbeam.version import VERSION
 
@@ -130,7 +130,7 @@ def _from_tiktoken(name: str) -> FrozenTokenizer:
 
 def _from_object(source: Any) -> FrozenTokenizer:
     if hasattr(source, "encode_ordinary") and hasattr(source, "_mergeable_ranks"):
-        return _freeze(source.name, ranks.to_files(source))
+        return _freeze(source.name, tiktoken_ranks.to_files(source))
     if hasattr(source, "save_pretrained"):
         return _freeze(
             os.path.basename(source.name_or_path) or "custom", files.of_transformers(source)

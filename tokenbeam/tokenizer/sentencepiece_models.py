@@ -16,7 +16,7 @@ from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 from tokenizers import AddedToken, Tokenizer, models
 
 from tokenbeam.tokenizer.configs import Configs, added_token
-from tokenbeam.tokenizer.ranks import last_merge
+from tokenbeam.tokenizer.tiktoken_ranks import last_merge
 
 # The library's own numbers, for types of piece and of model.
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5

@@ -8,9 +8,9 @@ import fastokens
 import numpy as np
 
 from tokenbeam.core.ragged import Ragged
-from tokenbeam.tokenizer.ranks import pre_tokenizer_for
+from tokenbeam.tokenizer.engines.fastokens_rules import disputed_characters, fastokens_can_take
 from tokenbeam.tokenizer.reference import Definition, Reference
-from tokenbeam.tokenizer.suits import disputed_characters, suits_fastokens
+from tokenbeam.tokenizer.tiktoken_ranks import pre_tokenizer_for
 
 # GPT-2's pattern where each digit is a text of its own. One pattern is thrice as fast as two steps.
 _SINGLE_DIGITS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+"
@@ -60,7 +60,7 @@ class Fastokens:
 
     @classmethod
     def for_reference(cls, reference: Reference) -> Fastokens | None:
-        if not suits_fastokens(reference.definition):
+        if not fastokens_can_take(reference.definition):
             return None
         try:
             return cls(reference.definition)

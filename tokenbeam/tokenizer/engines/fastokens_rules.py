@@ -2,7 +2,8 @@
 
 Five regex engines are involved: Oniguruma in `tokenizers`, Rust's in tiktoken, and in fastokens
 PCRE2, Rust's, and scanners of its own for well-known patterns. They agree on every general
-category, and the two libraries agree on NFC and on lower case. tests/test_unicode.py shows both.
+category, and the two libraries agree on NFC and on lower case.
+tests/tokenizer/test_unicode.py shows both.
 """
 
 import re
@@ -97,7 +98,7 @@ def _writes_disputed_characters(definition: Definition) -> bool:
     return _MONGOLIAN_VOWEL_SEPARATOR in written or max(written, default="") > "\uffff"
 
 
-def suits_fastokens(definition: Definition) -> bool:
+def fastokens_can_take(definition: Definition) -> bool:
     patterns = _patterns(definition)
     return (
         definition.kind == "BPE"
