@@ -1,4 +1,11 @@
-"""Local disks, `gs://`, `s3://` and `hf://` behind one set of functions."""
+"""Local disks, `gs://`, `s3://` and `hf://` behind one set of functions.
+
+`store` says what a place that holds files must do, and `local`, `gcs`, `s3` and `hub` each do it.
+The last three share `remote`, and are imported only when an address needs them. `files` has the
+functions that choose a store by an address's scheme, and repeats what fails through `backoff`. On
+top of those, `stream` reads a file with ranges fetched ahead, and `sink` writes one whole or not at
+all.
+"""
 
 from tokenbeam.storage.backoff import retry
 from tokenbeam.storage.files import (

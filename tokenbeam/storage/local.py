@@ -38,7 +38,7 @@ def _make_folder(folder: str) -> None:
         _sync_folder(os.path.dirname(folder))
 
 
-def _release(descriptor: int) -> None:
+def _flush_and_uncache(descriptor: int) -> None:
     """Starts writing a file's pages, and lets clean ones serve again: fresh ones cost far more."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -53,7 +53,7 @@ class _Flushing:
     def write(self, data: Any) -> None:
         self._waiting += self._file.write(data)
         if self._waiting >= _FLUSH_BYTES:
-            _release(self._file.fileno())
+            _flush_and_uncache(self._file.fileno())
             self._waiting = 0
 
 
@@ -84,7 +84,8 @@ class LocalStore(Store):
                 elif entry.name.startswith("."):
                     hidden.append(entry.path)
                 else:
-                    yield from self._walk(entry.path, depth and depth - 1, (*above, real), hidden)
+                    levels_left = None if depth is None else depth - 1
+                    yield from self._walk(entry.path, levels_left, (*above, real), hidden)
 
     def stat(self, uri: str) -> File:
         status = os.stat(uri)
@@ -140,5 +141,5 @@ class LocalStore(Store):
             for piece in pieces:
                 with open(piece.uri, "rb") as source:
                     shutil.copyfileobj(source, target, 1 << 18)
-                    _release(source.fileno())
+                    _flush_and_uncache(source.fileno())
             last_check()

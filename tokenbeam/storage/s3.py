@@ -32,8 +32,9 @@ def _errors(uri: str) -> Iterator[None]:
         raise OSError(errno.EIO, str(error), uri) from error
 
 
-def _place(uri: str) -> dict[str, str]:
-    return dict(zip(("Bucket", "Key"), split_uri(uri)))
+def _bucket_and_key(uri: str) -> dict[str, str]:
+    bucket, key = split_uri(uri)
+    return {"Bucket": bucket, "Key": key}
 
 
 class S3Store(Store):
@@ -56,13 +57,13 @@ class S3Store(Store):
         if not split_uri(uri)[1]:
             raise FileNotFoundError(uri)
         with _errors(uri):
-            head = self._client.head_object(**_place(uri))
+            head = self._client.head_object(**_bucket_and_key(uri))
         return File(uri, head["ContentLength"], head["ETag"])
 
     def read(self, uri: str, start: int, size: int) -> bytes:
         with _errors(uri):
             reply = self._client.get_object(
-                **_place(uri), Range=f"bytes={start}-{start + size - 1}"
+                **_bucket_and_key(uri), Range=f"bytes={start}-{start + size - 1}"
             )
             data: bytes = reply["Body"].read()
             return data
@@ -70,7 +71,7 @@ class S3Store(Store):
     @contextlib.contextmanager
     def _multipart(self, uri: str, tags: list[str]) -> Iterator[dict[str, Any]]:
         """An upload that is completed from the ETags which the block adds to `tags`."""
-        upload = _place(uri)
+        upload = _bucket_and_key(uri)
         upload["UploadId"] = self._client.create_multipart_upload(**upload)["UploadId"]
         try:
             yield upload
@@ -96,7 +97,7 @@ class S3Store(Store):
             chunked = Chunked(send)
             yield chunked
             if not upload:
-                self._client.put_object(**_place(uri), Body=chunked.rest())
+                self._client.put_object(**_bucket_and_key(uri), Body=chunked.rest())
             elif rest := chunked.rest():
                 send(rest)
 
@@ -121,7 +122,7 @@ class S3Store(Store):
         with _errors(uri), self._multipart(uri, tags) as upload:
 
             def copy(number: int) -> Any:
-                source = _place(pieces[number].uri)
+                source = _bucket_and_key(pieces[number].uri)
                 reply = self._client.upload_part_copy(
                     **upload, PartNumber=number + 1, CopySource=source
                 )

@@ -10,8 +10,8 @@ from tokenbeam.storage.files import is_local, read, read_into
 from tokenbeam.storage.store import File
 
 BLOCK = 16 << 20
-_AHEAD = 2
-_KEPT = 5
+_AHEAD = 2  # blocks fetched beyond the one being read
+_KEPT = 5  # blocks held in memory
 
 
 def _plan(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -49,17 +49,22 @@ class Stream(io.RawIOBase):
     def tell(self) -> int:
         return self.position
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.file.size)[whence]
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.position, io.SEEK_END: self.file.size}
+        self.position = origins[whence] + offset
         return self.position
 
     def _fetch(self, block: tuple[int, int]) -> Future[bytes]:
+        """Starts to fetch a block unless it is held, and drops the one least recently wanted."""
         self._pool = self._pool or ThreadPoolExecutor(_AHEAD + 1)
         future = self._fetched.pop(block, None)
-        future = future or self._pool.submit(read, self.file.uri, block[0], block[1] - block[0])
+        if future is None:
+            start, stop = block
+            future = self._pool.submit(read, self.file.uri, start, stop - start)
         self._fetched[block] = future
         if len(self._fetched) > _KEPT:
-            del self._fetched[next(iter(self._fetched))]
+            oldest = next(iter(self._fetched))
+            del self._fetched[oldest]
         return future
 
     def _read_some(self, view: memoryview) -> int:
@@ -69,7 +74,8 @@ class Stream(io.RawIOBase):
             read_into(uri, at, view)
             return len(view)
         futures = [self._fetch(block) for block in self._blocks[i : i + 1 + _AHEAD]]
-        data = memoryview(futures[0].result())[at - self._blocks[i][0] :][: len(view)]
+        offset = at - self._blocks[i][0]
+        data = memoryview(futures[0].result())[offset : offset + len(view)]
         view[: len(data)] = data
         return len(data)
 
@@ -78,7 +84,8 @@ class Stream(io.RawIOBase):
         done = 0
         while done < len(view):
             size = self._read_some(view[done:])
-            done, self.position = done + size, self.position + size
+            done += size
+            self.position += size
         return done
 
     def read(self, size: int = -1) -> bytes:

@@ -78,9 +78,8 @@ class Engine:
         each = [self._encode_alone(text) for text in texts]
         failures = {i: str(ids) for i, ids in enumerate(each) if not isinstance(ids, Ragged)}
         nothing = Ragged.of([[]])
-        return Ragged.concat(
-            [ids if isinstance(ids, Ragged) else nothing for ids in each]
-        ), failures
+        rows = [ids if isinstance(ids, Ragged) else nothing for ids in each]
+        return Ragged.concat(rows), failures
 
     def _encode_together(self, texts: list[str]) -> Ragged | BaseException:
         disputed = self._screen.find(texts)

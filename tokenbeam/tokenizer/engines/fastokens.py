@@ -46,13 +46,14 @@ class Fastokens:
         self.disputed = disputed_characters(definition)
         definition = copy.copy(definition)
         ordinary = definition.ordinary_tokens
-        self._unmarked: tuple[str, ...] = ()  # if any: texts that start otherwise get a space first
+        # If Metaspace is rewritten, a text gets a space first unless it starts with one of these.
+        self._needs_no_space: tuple[str, ...] = ()
         if _splits_digits(definition):
             definition.pre_tokenizer = pre_tokenizer_for(_SINGLE_DIGITS)
         elif _is_plain_metaspace(definition):
             definition.pre_tokenizer = None
             definition.normalizer = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-            self._unmarked = (" ", "▁", *(token["content"] for token in ordinary))
+            self._needs_no_space = (" ", "▁", *(token["content"] for token in ordinary))
         if ordinary and definition.normalizer is None:
             # With a normalizer, it matches added tokens in two rounds as the reference does.
             definition.normalizer = {"type": "Sequence", "normalizers": []}
@@ -68,7 +69,7 @@ class Fastokens:
             return None
 
     def encode(self, texts: list[str]) -> Ragged:
-        if self._unmarked:
-            texts = [" " + t if t and not t.startswith(self._unmarked) else t for t in texts]
+        if self._needs_no_space:
+            texts = [" " + t if t and not t.startswith(self._needs_no_space) else t for t in texts]
         ids, bounds = self._tokenizer.encode_batch_flat(texts, split_special_tokens=True)
         return Ragged(np.frombuffer(ids, "<u4"), np.frombuffer(bounds, "<i8"))
