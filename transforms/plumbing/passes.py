@@ -30,7 +30,7 @@ def _first(group: tuple[int, Iterable[Any]]) -> Numbered:
 def spread(numbered: PCollection[Any], width: int = CLUSTER_WORKERS) -> PCollection[Numbered]:
     """Lets any worker take any element. Dask must be told how many may be taken at once."""
     if is_dask(numbered.pipeline):
-        from tokenbeam.transforms.plumbing import dask
+        from tokenbeam.transforms.plumbing.internals import dask
 
         numbered |= "Spread" >> dask.spread(width)
     else:
@@ -42,7 +42,7 @@ def spread(numbered: PCollection[Any], width: int = CLUSTER_WORKERS) -> PCollect
 def gather(elements: PCollection[Any], combine: Callable[[], beam.CombineFn]) -> PCollection[Any]:
     """Combines all elements into one."""
     if is_dask(elements.pipeline):
-        from tokenbeam.transforms.plumbing import dask
+        from tokenbeam.transforms.plumbing.internals import dask
 
         elements |= "Combine" >> dask.gather(combine())
     else:

@@ -38,6 +38,6 @@ def prepare(value: PValue | beam.Pipeline) -> None:
         )
     pipeline = value if isinstance(value, beam.Pipeline) else value.pipeline
     if is_dask(pipeline):
-        from tokenbeam.transforms.plumbing import dask
+        from tokenbeam.transforms.plumbing.internals import dask
 
         dask.prepare(pipeline.runner)

@@ -27,7 +27,7 @@ def _fetch(name: str, parcel: str | bytes | None) -> Any:
     """`parcel` is a file's address, the data itself, or None where Dask's scheduler has it."""
     data = storage.read_all(parcel) if isinstance(parcel, str) else parcel
     if parcel is None:
-        from tokenbeam.transforms.plumbing import dask
+        from tokenbeam.transforms.plumbing.internals import dask
 
         data = dask.fetch(name)
     if data is None or hashlib.sha256(data).hexdigest() != name:
@@ -60,7 +60,7 @@ class Shipped(Generic[T]):
             self._name = hashlib.sha256(data).hexdigest()
             folder = pipeline.options.view_as(GoogleCloudOptions).temp_location
             if is_dask(pipeline):
-                from tokenbeam.transforms.plumbing import dask
+                from tokenbeam.transforms.plumbing.internals import dask
 
                 dask.parcels(pipeline)[self._name] = data
             elif folder or is_local(pipeline):
