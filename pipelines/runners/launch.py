@@ -1,6 +1,5 @@
 """Runs a pipeline where Beam's options say, and brings its one result back."""
 
-import argparse
 import contextlib
 import io
 import re
@@ -13,24 +12,14 @@ import msgspec
 from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
     PipelineOptions,
-    _BeamArgumentParser,
 )
 from apache_beam.pvalue import PCollection
 
 from tokenbeam import errors, storage
 from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.transforms.plumbing.internals.flags import beam_actions as beam_actions
 
 Build = Callable[[beam.Pipeline], PCollection[Any]]
-
-
-def beam_actions() -> dict[str, argparse.Action]:
-    """Beam's options, by flag."""
-    with contextlib.suppress(ImportError):
-        import apache_beam.runners.dask.dask_runner  # noqa: F401 (defines more)
-    parser = _BeamArgumentParser(conflict_handler="resolve", add_help=False)
-    for options in PipelineOptions.__subclasses__():
-        options._add_argparse_args(parser)
-    return dict(parser._option_string_actions)
 
 
 def pipeline_options(flags: Sequence[str]) -> PipelineOptions:
@@ -79,6 +68,8 @@ def explained(error: Exception) -> Exception:
 def run_on_dask(build: Build, flags: Sequence[str]) -> Any:
     try:
         from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
+
+        from tokenbeam.transforms.plumbing.internals.dask import only_element
     except ImportError as error:
         raise UsageError(
             "DaskRunner needs tokenbeam's `dask` extra: pip install 'apache-beam[dask]'"
@@ -95,7 +86,7 @@ def run_on_dask(build: Build, flags: Sequence[str]) -> Any:
     result: Any = pipeline.run()
     with result.client:
         result.wait_until_finish()
-        return msgspec.json.decode(result.futures[0].result()[0])
+        return msgspec.json.decode(only_element(result))
 
 
 def run_elsewhere(build: Build, flags: Sequence[str]) -> Any:

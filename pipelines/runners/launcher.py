@@ -1,12 +1,14 @@
 """Where a command's pipeline runs. Beam is imported only when there is something to run."""
 
 import argparse
+import contextlib
 import importlib
-import sys
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tokenbeam.core import processes
 from tokenbeam.core.machine import CLUSTER_WORKERS, cpu_count
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import UsageError
@@ -29,16 +31,6 @@ _UNUSED = (
     "torch",
 )
 _is_own_process = False
-
-
-def _import_beam_lightly() -> None:
-    hidden = [name for name in _UNUSED if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        importlib.import_module("tokenbeam.pipelines.runners.local")
-    finally:
-        for name in hidden:
-            del sys.modules[name]
 
 
 def own_process() -> None:
@@ -113,6 +105,25 @@ class Launcher:
 
             self._dataflow = Dataflow(self._command, self._beam_args, reads, writes)
 
+    def _run_locally(
+        self, build: "Build", workers: int, progress: Progress, warm_up: Callable[[], object]
+    ) -> Any:
+        server = None
+        with contextlib.ExitStack() as stack:
+            if _is_own_process and (processes.FORKS or workers == 1):
+                stack.enter_context(processes.hiding(["IPython"]))  # Beam asks for it at each step
+                with ThreadPoolExecutor(1) as thread:
+                    warmed = thread.submit(warm_up)
+                    with processes.hiding(_UNUSED):
+                        importlib.import_module("tokenbeam.pipelines.runners.local")
+                    warmed.result()
+            elif os.name == "posix":
+                server = processes.Server(workers, hidden=_UNUSED)
+                stack.callback(server.close)
+            from tokenbeam.pipelines.runners.local import run_locally
+
+            return run_locally(build, self._beam_args, workers, server, progress)
+
     def run(
         self,
         build: "Build",
@@ -122,24 +133,18 @@ class Launcher:
     ) -> Any:
         """Returns the pipeline's one element, as JSON values.
 
-        Locally, `warm_up` runs while Beam is imported, and workers inherit what it has loaded.
+        Where workers are forked from this process, `warm_up` runs while Beam is imported, and they
+        inherit what it has loaded.
         """
-        flags = self._beam_args
         if self.is_local:
-            with ThreadPoolExecutor(1) as pool:
-                warmed = pool.submit(warm_up)
-                _import_beam_lightly()
-                warmed.result()
-        from tokenbeam.pipelines.runners import launch, local
+            return self._run_locally(build, max(1, min(self.workers, tasks)), progress, warm_up)
+        from tokenbeam.pipelines.runners import launch
 
         try:
-            if self.is_local:
-                workers = max(1, min(self.workers, tasks))
-                return local.run_locally(build, flags, workers, progress)
             if self.runner == "dataflow":
                 return self._dataflow.run(build, self._wait)
             run = launch.run_on_dask if self.runner == "dask" else launch.run_elsewhere
-            return run(build, flags)
+            return run(build, self._beam_args)
         except Exception as error:
             if (cause := launch.explained(error)) is error:
                 raise

@@ -1,58 +1,50 @@
-"""Runs a pipeline on this machine, with live progress, and stops it at the first error.
-
-`DirectRunner` would first try to download Prism, so this uses the `FnApiRunner` that lies under it.
-"""
+"""Runs a job's pipeline on this machine, with live progress."""
 
 import contextlib
-import queue
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, GoogleCloudOptions
-from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
+from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from tokenbeam.core import monitor
-from tokenbeam.pipelines.runners import workers
+from tokenbeam.core.processes import Server
 from tokenbeam.pipelines.runners.launch import Build, pipeline_options, saving
 from tokenbeam.pipelines.runners.launcher import Progress
+from tokenbeam.transforms.plumbing.local.runner import PoolRunner
 
 
-def _watch(pipeline: beam.Pipeline, count: int, progress: Progress) -> None:
-    reports: queue.SimpleQueue[monitor.Report] = queue.SimpleQueue()
-    pool, raised = workers.Pool(reports.put), []
+class _Display:
+    """Passes on reports from any thread, and has them shown ten times a second at most."""
 
-    def work() -> None:
-        try:
-            pipeline.run().wait_until_finish()
-        except BaseException as error:
-            raised.append(error)
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._due, self._lock = progress, 0.0, threading.Lock()
 
-    thread = threading.Thread(target=work, daemon=True)
-    with pool.serving(count), contextlib.closing(progress):
-        thread.start()
-        while thread.is_alive() and not pool.failure:
-            thread.join(0.1)
-            while not reports.empty():
-                progress.add(*reports.get())
-            progress.show()
-        error = pool.failure or next(iter(raised), None)
-    thread.join()
-    if error:
-        raise error
+    def report(self, report: monitor.Report) -> None:
+        with self._lock:
+            self._progress.add(*report)
+            if time.monotonic() >= self._due:
+                self._progress.show()
+                self._due = time.monotonic() + 0.1
 
 
-def run_locally(build: Build, flags: Sequence[str], count: int, progress: Progress) -> Any:
-    options = pipeline_options(flags)
-    direct = options.view_as(DirectOptions)
-    direct.direct_num_workers, direct.direct_running_mode = count, "in_memory"
-    runner = FnApiRunner()
-    vars(runner)["shares_memory"] = workers.FORKS
-    with tempfile.TemporaryDirectory(prefix="tokenbeam-") as folder:
+def run_locally(
+    build: Build, flags: Sequence[str], workers: int, server: Server | None, progress: Progress
+) -> Any:
+    options, display = pipeline_options(flags), _Display(progress)
+    runner = PoolRunner(workers, server, display.report)
+    with contextlib.ExitStack() as stack:
+        stack.callback(progress.close)
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tokenbeam-"))
         options.view_as(GoogleCloudOptions).temp_location = folder
         pipeline = beam.Pipeline(runner, options)
         fetch = saving(build, pipeline, folder)
-        _watch(pipeline, count, progress)
+        if runner.uses_threads:
+            monitor.listen(display.report)
+            stack.callback(monitor.listen, lambda report: None)
+        pipeline.run().wait_until_finish()
+        progress.show()
         return fetch()

@@ -6,17 +6,29 @@ from apache_beam.pvalue import PCollection, PValue
 
 from tokenbeam.core.machine import CLUSTER_WORKERS, cpu_count
 from tokenbeam.errors import UsageError
+from tokenbeam.transforms.plumbing.internals import notebook
+from tokenbeam.transforms.plumbing.local.runner import PoolRunner
+
+notebook.mend()
 
 
 def is_dask(pipeline: beam.Pipeline) -> bool:
     return type(pipeline.runner).__name__ == "DaskRunner"
 
 
+def is_ours(pipeline: beam.Pipeline) -> bool:
+    return isinstance(pipeline.runner, PoolRunner)
+
+
 def is_local(pipeline: beam.Pipeline) -> bool:
+    if is_ours(pipeline):
+        return True
     return any(word in type(pipeline.runner).__name__ for word in ("Direct", "FnApi", "Prism"))
 
 
 def workers_of(pipeline: beam.Pipeline) -> int:
+    if isinstance(pipeline.runner, PoolRunner):
+        return pipeline.runner.workers
     if not is_local(pipeline):
         return CLUSTER_WORKERS
     return int(pipeline.options.view_as(DirectOptions).direct_num_workers or cpu_count())

@@ -16,6 +16,7 @@ from apache_beam.runners.dask.dask_runner import DaskOptions
 from apache_beam.runners.dask.transform_evaluator import TRANSLATIONS, DaskBagOp
 
 from tokenbeam.errors import UsageError
+from tokenbeam.transforms.plumbing.internals.objects import attached
 
 
 class OnBag(beam.PTransform[PCollection[Any], PCollection[Any]]):
@@ -70,8 +71,7 @@ class _Leaves(PipelineVisitor):
 
 def parcels(pipeline: beam.Pipeline) -> dict[str, bytes]:
     """Data by name, which workers can `fetch`. The runner holds it, since Beam runs a copy."""
-    found: dict[str, bytes] = vars(pipeline.runner).setdefault("_tokenbeam_parcels", {})
-    return found
+    return attached(pipeline.runner, "parcels", {})
 
 
 def fetch(name: str) -> bytes:
@@ -99,3 +99,8 @@ def prepare(runner: Any) -> None:
     """The graph can be judged only once it is whole, so this waits for the run."""
     if "run_pipeline" not in vars(runner):
         runner.run_pipeline = functools.partial(_run_if_sound, runner.run_pipeline)
+
+
+def only_element(result: Any) -> Any:
+    """The one element of a finished pipeline's last collection."""
+    return result.futures[0].result()[0]
