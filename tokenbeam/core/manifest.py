@@ -64,6 +64,8 @@ class Ingredient(msgspec.Struct):
 
 
 class Stored(msgspec.Struct):
+    """A file of the dataset. `path` is from the dataset's folder."""
+
     path: str
     bytes: int
     checksum: str
@@ -172,7 +174,8 @@ def parse_manifest(data: bytes, uri: str) -> Manifest:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise TokenbeamError(f"{uri} is damaged, or is not tokenbeam's: {error}") from error
     for file in manifest.stored():
-        if {"", ".."} & set(file.path.split("/")):
+        steps = file.path.split("/")
+        if "" in steps or ".." in steps:
             raise TokenbeamError(f"{uri} names {file.path}, which is outside the dataset's folder.")
     return manifest
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_BLOCK_VALUES = 1 << 19
 
 
 def bounds_of(lengths: Array | Sequence[int]) -> Array:
@@ -23,8 +24,9 @@ def bounds_of(lengths: Array | Sequence[int]) -> Array:
 
 def runs(bounds: Array, size: int) -> Iterator[slice]:
     """Cuts items into consecutive runs of about `size` values."""
-    cuts = np.searchsorted(bounds, np.arange(bounds[0], bounds[-1], size))
-    return (slice(a, b) for a, b in pairwise(np.unique([*cuts, len(bounds) - 1]).tolist()))
+    firsts = np.searchsorted(bounds, np.arange(bounds[0], bounds[-1], size))
+    cuts = np.unique([*firsts, len(bounds) - 1]).tolist()
+    return (slice(start, stop) for start, stop in pairwise(cuts))
 
 
 def to_arrow(values: Array) -> pa.Array:
@@ -62,8 +64,10 @@ class Ragged(msgspec.Struct):
         """Views an Arrow `large_binary` or `large_string` array."""
         _, offsets, data = array.buffers()
         size = np.dtype(dtype).itemsize
-        bounds = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8) // size
-        values = np.frombuffer(data or b"", dtype, bounds[-1])
+        bounds = (
+            np.frombuffer(offsets, np.int64, count=len(array) + 1, offset=array.offset * 8) // size
+        )
+        values = np.frombuffer(data or b"", dtype, count=bounds[-1])
         return cls(values[bounds[0] :], bounds - bounds[0])
 
     @classmethod
@@ -99,18 +103,22 @@ class Ragged(msgspec.Struct):
     def blocks(self, order: Array) -> Iterator[Array]:
         """The values of `take(order)`, in blocks that stay in the processor's cache."""
         binary = self.binary()
-        for run in runs(bounds_of(self.bounds[order + 1] - self.bounds[order]), 1 << 19):
+        lengths = self.bounds[order + 1] - self.bounds[order]
+        for run in runs(bounds_of(lengths), _BLOCK_VALUES):
             yield Ragged.of_binary(binary.take(to_arrow(order[run])), self.values.dtype).values
 
 
 def ranges(values: Array, starts: Array, lengths: Array) -> tuple[Ragged, Array]:
     """Views ranges that are not empty and do not overlap as items.
 
-    Returns those and each range's item number.
+    The ranges are the even items, and the gaps after them the odd ones. Returns the view, and each
+    range's item number.
     """
     order = np.argsort(starts)
     bounds = np.empty(2 * len(order) + 1, np.int64)
-    bounds[:-1:2], bounds[1::2], bounds[-1] = starts[order], (starts + lengths)[order], len(values)
+    bounds[:-1:2] = starts[order]
+    bounds[1::2] = (starts + lengths)[order]
+    bounds[-1] = len(values)
     items = np.empty(len(order), np.int64)
     items[order] = np.arange(0, 2 * len(order), 2)
     return Ragged(values, bounds), items

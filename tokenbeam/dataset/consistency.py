@@ -39,7 +39,8 @@ def _split_faults(manifest: Manifest, name: str, split: Split) -> Iterator[str]:
     if paths != split_paths(manifest.options, name, segments, bool(split.remainder)):
         yield f"the files of {name} are not all listed, once each and in order"
 
-    row, left_over = manifest.options.seq_len or 1, split.remainder.tokens if split.remainder else 0
+    row = manifest.options.seq_len or 1
+    left_over = split.remainder.tokens if split.remainder else 0
     if left_over >= row or any(shard.tokens % row for shard in split.shards):
         yield f"the shards of {name} do not hold whole rows"
 

@@ -20,6 +20,7 @@ from tokenbeam.storage.local import PARTIAL
 from tokenbeam.tokenizer.frozen import FILES, MODEL_FILE
 
 FIXED = (SOURCES, REJECTS, *(f"tokenizer/{name}" for name in (*FILES, MODEL_FILE)))
+# Names that stay inside the folder, at most one level down.
 _SAFE = re.compile(rf"{NAME.pattern}(/[\w.-]*\w)?|[\w.-]*\w")
 
 
@@ -69,7 +70,8 @@ def files_in(folder: str) -> set[str]:
 def files_below(folder: str, names: Iterable[str]) -> set[str]:
     """The same for each dataset that some of these files, named from `folder`, are part of."""
     marked = (f"{folder}/{name}" for name in names if name.endswith((MANIFEST, CLAIM)))
-    return set().union(*map(files_in, {uri.rpartition("/")[0] for uri in marked}))
+    datasets = {uri.rpartition("/")[0] for uri in marked}
+    return {uri for dataset in datasets for uri in files_in(dataset)}
 
 
 def claimed_by_trainer(format: str, names: Iterable[str]) -> set[str]:

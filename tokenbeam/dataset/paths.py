@@ -14,7 +14,9 @@ def shard_path(layout: Layout, split: str, number: int, count: int) -> str:
 
 def index_path(split: str, number: int | None) -> str:
     """Without a number, the index of the split's remainder."""
-    return f"index/{split}-{'remainder' if number is None else f'{number:06d}'}.parquet"
+    if number is None:
+        return f"index/{split}-remainder.parquet"
+    return f"index/{split}-{number:06d}.parquet"
 
 
 def remainder_path(split: str) -> str:
@@ -22,8 +24,9 @@ def remainder_path(split: str) -> str:
 
 
 def split_paths(layout: Layout, split: str, segments: int, remainder: bool) -> list[str]:
-    """The shards, sidecars and indexes of a split that is written in this many pieces."""
+    """The shards, sidecars and indexes of a split that is written in this many segments."""
     format = get_format(layout.format)
+    # In a format of one file a split, all segments have the same path.
     shards = list(dict.fromkeys(shard_path(layout, split, n, segments) for n in range(segments)))
     return [
         *shards,

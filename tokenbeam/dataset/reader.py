@@ -7,7 +7,7 @@ import functools
 import operator
 import os
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
@@ -18,7 +18,7 @@ from tokenbeam.core.manifest import Manifest, Stored, read_file, read_manifest, 
 from tokenbeam.core.ragged import Array, bounds_of, from_arrow
 from tokenbeam.errors import TokenbeamError, UsageError, listed
 from tokenbeam.formats import BARE, get_format
-from tokenbeam.formats.base import TokenFile
+from tokenbeam.formats.base import Format, TokenFile
 from tokenbeam.formats.index import read_index, starts_document
 from tokenbeam.tokenizer.frozen import FILES, MODEL_FILE, FrozenTokenizer, freeze
 
@@ -29,8 +29,8 @@ class Pieces(NamedTuple):
     """One index file's pieces. `firsts` and `next` are None where each is a whole document."""
 
     bounds: Array  # token positions in the split
-    firsts: Array | None
-    next: Array | None
+    firsts: Array | None  # the pieces that start a document
+    next: Array | None  # the position at which each piece's document goes on, or -1
 
 
 class Provenance(NamedTuple):
@@ -43,7 +43,7 @@ def dataset_tokenizer(folder: str, manifest: Manifest) -> FrozenTokenizer:
     files = {name: read_file(folder, f"tokenizer/{name}") for name in FILES}
     if any(file.path == f"tokenizer/{MODEL_FILE}" for file in manifest.files):
         files[MODEL_FILE] = read_file(folder, f"tokenizer/{MODEL_FILE}")
-    for name in files.keys() & {FILES[0], MODEL_FILE}:
+    for name in files.keys() & {"tokenizer.json", MODEL_FILE}:  # these two decide the ids
         path = f"tokenizer/{name}"
         if Stored.of(path, storage.Digest.of(files[name])) not in manifest.files:
             raise TokenbeamError(f"{folder}/{path} is not the one that the manifest names.")
@@ -51,6 +51,7 @@ def dataset_tokenizer(folder: str, manifest: Manifest) -> FrozenTokenizer:
 
 
 def _checked(index: SupportsIndex, length: int) -> int:
+    """The index counted from the start, as a list would take it."""
     i = operator.index(index)
     if not -length <= i < length:
         raise IndexError(f"{i} is out of range for {length:,} items")
@@ -76,7 +77,8 @@ class Dataset:
         self.index_starts = [0, *accumulate(index.tokens for index in self.indexes)]
         self.index_documents = [0, *accumulate(index.documents for index in self.indexes)]
         largest = max((index.documents for index in self.indexes), default=0)
-        self.pieces = functools.lru_cache(max(3, _CACHED_DOCUMENTS // (largest + 1)))(self._pieces)
+        cached_indexes = max(3, _CACHED_DOCUMENTS // (largest + 1))
+        self.pieces = functools.lru_cache(cached_indexes)(self._pieces)
         self._file = functools.lru_cache(16_384 if mapped else 4)(self._open)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -87,23 +89,28 @@ class Dataset:
             f"<tokenbeam {self.split} split: {len(self):,} documents, {self.num_tokens:,} tokens>"
         )
 
+    def format_of(self, shard_number: int) -> Format:
+        """A split's remainder is bare tokens, whatever the dataset's format."""
+        is_remainder = self.shards[shard_number] is self.manifest.splits[self.split].remainder
+        return BARE if is_remainder else get_format(self.manifest.format)
+
     def _open(self, number: int) -> TokenFile:
         shard = self.shards[number]
-        is_remainder = shard is self.manifest.splits[self.split].remainder
-        format = BARE if is_remainder else get_format(self.manifest.format)
-        return format.open(f"{self.folder}/{shard.path}", shard, self.dtype, self._mapped)
+        uri = f"{self.folder}/{shard.path}"
+        return self.format_of(number).open(uri, shard, self.dtype, self._mapped)
 
     def _pieces(self, number: int) -> Pieces:
-        has_rows = self.manifest.options.seq_len
+        has_rows = bool(self.manifest.options.seq_len)
         columns = ["length", "source", "offset", "next"] if has_rows else ["length"]
         index = read_index(self.folder, self.indexes[number], columns)
         bounds = self.index_starts[number] + bounds_of(from_arrow(index["length"]))
         if not has_rows:
-            return Pieces(bounds, None, None)
-        return Pieces(bounds, np.flatnonzero(starts_document(index)), from_arrow(index["next"]))
+            return Pieces(bounds, firsts=None, next=None)
+        firsts = np.flatnonzero(starts_document(index))
+        return Pieces(bounds, firsts=firsts, next=from_arrow(index["next"]))
 
     def tokens(self, start: int, stop: int) -> Array:
-        """A stretch of the split's tokens, as if its shards were one array. Do not write to it."""
+        """A range of the split's tokens, as if its shards were one array. Do not write to it."""
         starts = self.shard_starts
         if not 0 <= start < stop <= starts[-1]:
             raise IndexError(f"{start} to {stop} is not a range within {starts[-1]:,} tokens")
@@ -111,7 +118,7 @@ class Dataset:
         if stop <= starts[n + 1]:
             return self._file(n)[start - starts[n] : stop - starts[n]]
         cuts = [start, *starts[n + 1 : bisect.bisect_left(starts, stop)], stop]
-        return np.concatenate(list(map(self.tokens, cuts, cuts[1:])))
+        return np.concatenate([self.tokens(low, high) for low, high in pairwise(cuts)])
 
     def piece_at(self, position: int) -> tuple[int, int]:
         """The index file, and the row of it, that describe a token position."""
@@ -119,10 +126,12 @@ class Dataset:
         return number, int(self.pieces(number).bounds.searchsorted(position, "right")) - 1
 
     def first_piece(self, document: SupportsIndex) -> tuple[int, int]:
+        """The index file, and the row of it, at which a document starts."""
         i = _checked(document, len(self))
         number = bisect.bisect_right(self.index_documents, i) - 1
-        firsts, i = self.pieces(number).firsts, i - self.index_documents[number]
-        return number, i if firsts is None else int(firsts[i])
+        within = i - self.index_documents[number]
+        firsts = self.pieces(number).firsts
+        return number, (within if firsts is None else int(firsts[within]))
 
     def __len__(self) -> int:
         return self.index_documents[-1]
@@ -143,7 +152,7 @@ class Dataset:
     def windows(
         self, length: int | None = None, stride: int | None = None, dtype: DTypeLike = np.int64
     ) -> Windows:
-        """Fixed-length stretches of the token stream, across documents and shards.
+        """Fixed-length ranges of the token stream, across documents and shards.
 
         Args:
             length: By default the dataset's `--seq-len`, which gives its rows.
@@ -163,7 +172,8 @@ class Dataset:
         """The text of some ids. Without `markers`, special tokens are left out."""
         from tokenbeam.tokenizer.reference import vocabulary
 
-        return str(vocabulary(self.tokenizer).decode(list(map(int, ids)), not markers))
+        tokens = vocabulary(self.tokenizer)
+        return str(tokens.decode(list(map(int, ids)), skip_special_tokens=not markers))
 
     @functools.cached_property
     def source_names(self) -> list[str]:

@@ -31,6 +31,26 @@ def _follow(dataset: Dataset, positions: Array) -> tuple[Array, Array]:
     return lengths, links
 
 
+def _all_pieces(dataset: Dataset, positions: Array) -> tuple[Array, Array, Array]:
+    """Follows the documents that start at these positions to their ends.
+
+    Returns each piece's owner (its document's place in `positions`), its start and its length.
+    A document's pieces are together, and in their order.
+    """
+    documents = np.arange(len(positions))
+    found = []
+    while True:
+        lengths, links = _follow(dataset, positions)
+        found.append((documents, positions, lengths))
+        goes_on = links >= 0
+        if not goes_on.any():
+            break
+        documents, positions = documents[goes_on], links[goes_on]
+    owners, starts, lengths = (np.concatenate(column) for column in zip(*found))
+    order = np.argsort(owners, kind="stable")
+    return owners[order], starts[order], lengths[order]
+
+
 class Stretch:
     """The documents that start between two positions of one index file.
 
@@ -40,28 +60,21 @@ class Stretch:
     def __init__(self, dataset: Dataset, index: int, start: int, stop: int) -> None:
         self.dataset, self._index = dataset, index
         bounds, firsts, _ = dataset.pieces(index)
-        firsts = np.arange(len(bounds) - 1) if firsts is None else firsts
+        if firsts is None:
+            firsts = np.arange(len(bounds) - 1)
         low, high = np.searchsorted(bounds[firsts], [start, stop])
         self._rows = firsts[low:high]
         self.numbers = dataset.index_documents[index] + np.arange(low, high)
 
-        documents, positions = np.arange(high - low), bounds[self._rows]
-        found = []
-        while True:
-            lengths, links = _follow(dataset, positions)
-            found.append((documents, positions, lengths))
-            documents, positions = documents[links >= 0], links[links >= 0]
-            if not len(documents):
-                break
-        owners, starts, lengths = (np.concatenate(column) for column in zip(*found))
-        order = np.argsort(owners, kind="stable")
-        self._owners, self._starts, self._sizes = owners[order], starts[order], lengths[order]
-        self._first_pieces = np.searchsorted(self._owners, np.arange(high - low + 1))
-        before, after = dataset.manifest.marker_counts
-        self._starts[self._first_pieces[:-1]] += before
-        self._sizes[self._first_pieces[:-1]] -= before
-        self._sizes[self._first_pieces[1:] - 1] -= after
-        self.lengths = np.diff(bounds_of(self._sizes)[self._first_pieces])
+        self._owners, self._starts, self._sizes = _all_pieces(dataset, bounds[self._rows])
+        # Document `i` has the pieces from `edges[i]` up to `edges[i + 1]`.
+        edges = np.searchsorted(self._owners, np.arange(len(self._rows) + 1))
+        first_pieces, last_pieces = edges[:-1], edges[1:] - 1
+        markers = dataset.manifest.marker_counts
+        self._starts[first_pieces] += markers.before
+        self._sizes[first_pieces] -= markers.before
+        self._sizes[last_pieces] -= markers.after
+        self.lengths = np.diff(bounds_of(self._sizes)[edges])
 
     def provenance(self) -> tuple[Array, Array, Array, Callable[[Array], list[str]]]:
         """Each document's source, row and text size, and a way to get some documents' ids."""
@@ -85,17 +98,25 @@ class Stretch:
 
     def read(self, wanted: Array) -> Iterator[tuple[Array, Ragged]]:
         """Batches of the wanted documents: their places in the stretch, and their tokens."""
-        scattered = self.dataset.manifest.options.packing == "best-fit"
-        passed = bounds_of(self.lengths)[np.append(wanted, len(self.lengths))]
-        for run in runs(passed, 1 << 62 if scattered else _READ_TOKENS) if len(wanted) else ():
-            chosen = wanted[run]
+        for chosen in self._reads(wanted):
             is_chosen = np.zeros(len(self.lengths), bool)
             is_chosen[chosen] = True
             pieces = np.flatnonzero(is_chosen[self._owners] & (self._sizes > 0))
             starts, sizes, owners = self._starts[pieces], self._sizes[pieces], self._owners[pieces]
-            low = int(starts.min())
-            values = self.dataset.tokens(low, int((starts + sizes).max()))
-            for batch in (chosen[r] for r in runs(bounds_of(self.lengths[chosen]), _BATCH_TOKENS)):
-                some = slice(*np.searchsorted(owners, [batch[0], batch[-1] + 1]))
-                joined = gather(values, starts[some] - low, sizes[some]).values
+            low, high = int(starts.min()), int((starts + sizes).max())
+            values = self.dataset.tokens(low, high)
+            for run in runs(bounds_of(self.lengths[chosen]), _BATCH_TOKENS):
+                batch = chosen[run]
+                first, stop = np.searchsorted(owners, [batch[0], batch[-1] + 1])
+                joined = gather(values, starts[first:stop] - low, sizes[first:stop]).values
                 yield batch, Ragged(joined, bounds_of(self.lengths[batch]))
+
+    def _reads(self, wanted: Array) -> list[Array]:
+        """Groups the wanted documents so that one read of the shards serves each group."""
+        if not len(wanted):
+            return []
+        if self.dataset.manifest.options.packing == "best-fit":
+            return [wanted]  # their pieces are scattered, so any group would need it all
+        # The unwanted documents between them are read as well, and so count.
+        bounds = bounds_of(self.lengths)[np.append(wanted, len(self.lengths))]
+        return [wanted[run] for run in runs(bounds, _READ_TOKENS)]
