@@ -1,4 +1,9 @@
-"""The output formats. To add one, write a module with a `Format` and list it here."""
+"""The output formats. To add one, write a module with a `Format` and list it here.
+
+A `Format` (base.py) names a shard, writes it from `Page`s of tokens, and opens it again. Its
+defaults suit a flat file of tokens, so most formats add only a header or a sidecar. Each module is
+one trainer's format, except index.py: the index that every format has beside its shards.
+"""
 
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import datatrove, litdata, llmc, mds, megatron, nanogpt, npy, olmo, parquet
@@ -15,7 +20,7 @@ FORMATS: dict[str, Format] = {
     "mds": mds.Mds(),
     "litdata": litdata.LitData(),
 }
-BARE = Format()  # tokens alone: a split's remainder, or a piece of a single file
+BARE = Format()  # tokens alone: a split's remainder, or a segment of a single file
 
 
 def get_format(name: str) -> Format:

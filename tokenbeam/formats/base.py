@@ -16,7 +16,7 @@ from tokenbeam.storage import Sink
 
 
 class Page(msgspec.Struct):
-    """A stretch of a shard: its rows of the index, and its tokens in the format's type."""
+    """Consecutive pieces of a shard: its rows of the index, and its tokens in the format's type."""
 
     index: pa.Table
     keys: Array  # the shuffle key of each row's document
@@ -44,6 +44,8 @@ class TokenFile(Protocol):
 
 
 class _Fetched:
+    """A flat file of tokens that is read on demand, and not mapped."""
+
     def __init__(self, uri: str, offset: int, dtype: np.dtype[Any]) -> None:
         self._uri, self._offset, self._dtype = uri, offset, dtype
 
@@ -54,12 +56,12 @@ class _Fetched:
 
 
 class Format:
-    trainer: str
+    trainer: str  # the program that reads it, as messages name it
     prefix: str | None = "shard"  # what --name replaces; None where names are fixed
     claims: str  # a pattern for the files that a trainer would take as part of the dataset
-    markers = "auto"
-    needs_val = False
-    single_file = False  # a split's pieces are joined
+    markers = "auto"  # the marker mode that its trainer expects
+    needs_val = False  # its trainer does not start without a validation split
+    single_file = False  # a split's segments are joined into one file
     is_flat = True  # the tokens are the end of the file, as they lie in memory
 
     def dtype(self, vocab_size: int) -> str:
@@ -84,6 +86,7 @@ class Format:
         return []
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
+        """The name of shard `number` of a split's `count`, from the dataset's folder."""
         raise NotImplementedError
 
     def sidecars(self, path: str) -> list[str]:
@@ -91,6 +94,7 @@ class Format:
         return []
 
     def header(self, shard: ShardInfo) -> bytes:
+        """What comes before the tokens."""
         return b""
 
     def write(self, shard: ShardInfo, pages: Iterator[Page], tokens: Sink, *sidecars: Sink) -> None:

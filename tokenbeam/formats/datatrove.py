@@ -5,12 +5,15 @@ from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.formats.base import Format, ShardInfo
 from tokenbeam.storage import Sink
 
+_SI_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
+
 
 def _metric(count: int) -> str:
     """Three figures and an SI prefix, as in `1.23 MT`."""
     figures, _, exponent = f"{count:.2e}".partition("e")
     group, shift = divmod(int(exponent), 3)
-    return f"{float(figures) * 10**shift:.{2 - shift}f} {('', *'kMGTPE')[group]}T"
+    value, decimals = float(figures) * 10**shift, 2 - shift
+    return f"{value:.{decimals}f} {_SI_PREFIXES[group]}T"
 
 
 def _tokenizer_name(manifest: Manifest, folder: str | None) -> str:
@@ -19,7 +22,9 @@ def _tokenizer_name(manifest: Manifest, folder: str | None) -> str:
         return manifest.tokenizer.name
     if manifest.tokenizer.name == "r50k_base":
         return "openai-community/gpt2"
-    return f"{folder}/tokenizer" if folder and not {"|", "\n"} & set(folder) else "./tokenizer"
+    if not folder or "|" in folder or "\n" in folder:  # which separate the metadata's fields
+        return "./tokenizer"
+    return f"{folder}/tokenizer"
 
 
 class Datatrove(Format):
@@ -36,7 +41,8 @@ class Datatrove(Format):
         sink.write(bounds_of(lengths)[1:])
 
     def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:
-        first = f"{_tokenizer_name(manifest, folder)}|{2 if manifest.dtype == 'uint16' else 4}"
+        token_bytes = 2 if manifest.dtype == "uint16" else 4
+        first = f"{_tokenizer_name(manifest, folder)}|{token_bytes}"
         counts: dict[str, int] = {}
         for name, split in manifest.splits.items():
             counts |= {shard.path: shard.tokens for shard in split.shards}

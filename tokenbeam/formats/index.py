@@ -22,7 +22,11 @@ _LINKS = {"offset": "int32", "next": "int64"}
 
 
 def schema(has_rows: bool, has_ids: bool) -> pa.Schema:
-    types = _NUMBERS | (_LINKS if has_rows else {}) | ({"id": "large_string"} if has_ids else {})
+    types = dict(_NUMBERS)
+    if has_rows:
+        types |= _LINKS
+    if has_ids:
+        types["id"] = "large_string"
     return pa.schema([pa.field(name, kind, nullable=False) for name, kind in types.items()])
 
 
@@ -45,7 +49,7 @@ def read_index(folder: str, file: IndexFile, columns: list[str] | None = None) -
 
 def starts_document(index: pa.Table) -> Array:
     """Which pieces are a document's first."""
-    is_text: Array = from_arrow(index["source"]) >= 0
-    return (
-        is_text & (from_arrow(index["offset"]) == 0) if "offset" in index.schema.names else is_text
-    )
+    starts: Array = from_arrow(index["source"]) >= 0
+    if "offset" in index.schema.names:
+        starts &= from_arrow(index["offset"]) == 0
+    return starts

@@ -30,12 +30,15 @@ class LitData(Format):
         return f"{split}/chunk-0-{number}.bin"
 
     def header(self, shard: ShardInfo) -> bytes:
+        """The count of items, and then the offset of each item and of the end."""
         items = shard.items()
-        offsets = 4 * (len(items) + 2) + bounds_of(items) * shard.dtype.itemsize
+        header_bytes = 4 * (len(items) + 2)
+        offsets = header_bytes + bounds_of(items) * shard.dtype.itemsize
         return np.append(len(items), offsets).astype("<u4").tobytes()
 
     def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:
-        files, row = {}, manifest.options.seq_len
+        files = {}
+        row = manifest.options.seq_len
         for name, split in manifest.splits.items():
             chunks = [
                 {

@@ -10,6 +10,7 @@ from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
 from tokenbeam.formats.base import Format, ShardInfo
 
+_HEADER_BYTES = 256 * 4
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}  # by bytes a token
 
 
@@ -30,11 +31,16 @@ class LlmC(Format):
             )
 
     def notes(self, manifest: Manifest) -> list[str]:
-        wide = "These are 32-bit shards, which train_llama3.py reads and the C loader does not."
-        return super().notes(manifest) + [wide] * (manifest.dtype == "uint32")
+        notes = super().notes(manifest)
+        if manifest.dtype == "uint32":
+            notes.append(
+                "These are 32-bit shards, which train_llama3.py reads and the C loader does not."
+            )
+        return notes
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{prefix}_{split}_{number:06d}.bin"
 
     def header(self, shard: ShardInfo) -> bytes:
-        return struct.pack("<3i1012x", *_MAGIC_AND_VERSION[shard.dtype.itemsize], shard.tokens)
+        magic, version = _MAGIC_AND_VERSION[shard.dtype.itemsize]
+        return struct.pack("<3i", magic, version, shard.tokens).ljust(_HEADER_BYTES, b"\0")

@@ -33,8 +33,10 @@ class Mds(Format):
         return "int32"
 
     def most_tokens(self, dtype: np.dtype[Any], layout: Layout) -> int:
+        """Offsets have 32 bits. A row takes 4 bytes a token, and 4 for its offset."""
         row = layout.seq_len or 1
-        return ((1 << 32) - 1024) // (4 * row + 4) * row
+        most_rows = ((1 << 32) - 1024) // (4 * row + 4)
+        return most_rows * row
 
     def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
         if not layout.seq_len:
@@ -47,9 +49,13 @@ class Mds(Format):
         return f"{split}/{prefix}.{number:05d}.mds"
 
     def header(self, shard: ShardInfo) -> bytes:
-        rows, config = len(shard.items()), json.dumps(_config(shard.layout)).encode()
-        config = config.ljust(-(-len(config) // 4) * 4)  # keeps the tokens aligned
-        offsets = 4 * (rows + 2) + len(config) + 4 * (shard.tokens // rows) * np.arange(rows + 1)
+        """The count of rows, the offset of each row and of the end, and then the config."""
+        rows = len(shard.items())
+        config = json.dumps(_config(shard.layout)).encode()
+        config += b" " * (-len(config) % 4)  # up to a multiple of 4, which keeps the tokens aligned
+        header_bytes = 4 * (rows + 2) + len(config)
+        row_bytes = 4 * (shard.tokens // rows)
+        offsets = header_bytes + row_bytes * np.arange(rows + 1)
         return np.append(rows, offsets).astype("<u4").tobytes() + config
 
     def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:

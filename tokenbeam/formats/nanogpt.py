@@ -34,10 +34,13 @@ class NanoGpt(Format):
             )
 
     def notes(self, manifest: Manifest) -> list[str]:
-        sampling = (
-            "meta.pkl gives train.py the vocabulary size, but sample.py must be told the tokenizer."
-        )
-        return super().notes(manifest) + ([] if _is_gpt2(manifest) else [sampling])
+        notes = super().notes(manifest)
+        if not _is_gpt2(manifest):
+            notes.append(
+                "meta.pkl gives train.py the vocabulary size, but sample.py must be told the "
+                "tokenizer."
+            )
+        return notes
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}.bin"

@@ -19,8 +19,11 @@ class Npy(Format):
             rule = f"build-nanogpt takes every file whose name contains '{word}' for that split"
             if word in (layout.name or ""):
                 raise UsageError(f"{rule}. Choose another --name.")
-            if word in splits and (other := next((s for s in splits if word in s != word), None)):
-                raise UsageError(f"{rule}, which would include {other}. Choose one with --split.")
+            others = [split for split in splits if word in split and split != word]
+            if word in splits and others:
+                raise UsageError(
+                    f"{rule}, which would include {others[0]}. Choose one with --split."
+                )
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{prefix}_{split}_{number:06d}.npy"

@@ -1,10 +1,11 @@
 """OLMo's token files, which are bare despite their `.npy`, with dolma's CSV of documents."""
 
 import csv
+import functools
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from isal import igzip
+import pyarrow as pa
 
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.ragged import bounds_of, from_arrow
@@ -25,6 +26,17 @@ def _cell(text: str) -> str:
     return _escaped(text[0]) + text[1:] if text.startswith(("=", "+", "@", "-")) else text
 
 
+def _csv_rows(
+    index: pa.RecordBatch, bounds: list[int], name_of: Callable[[int], str]
+) -> Iterator[tuple[object, ...]]:
+    """A row for each piece that is not padding. Without ids, a document's row stands in."""
+    sources, rows = from_arrow(index["source"]).tolist(), from_arrow(index["row"]).tolist()
+    ids = map(_cell, index["id"].to_pylist()) if "id" in index.schema.names else rows
+    for start, end, id, source, row in zip(bounds, bounds[1:], ids, sources, rows):
+        if source >= 0:
+            yield start, end, id, name_of(source), row
+
+
 class Olmo(Format):
     trainer = "OLMo"
     prefix = "part"
@@ -42,7 +54,12 @@ class Olmo(Format):
         return [path.removesuffix(".npy") + ".csv.gz"]
 
     def write(self, shard: ShardInfo, pages: Iterator[Page], tokens: Sink, *sidecars: Sink) -> None:
-        names: dict[int, str] = {}
+        from isal import igzip  # which readers of the format can do without
+
+        @functools.cache
+        def name_of(source: int) -> str:
+            return _cell(shard.sources[source].name)
+
         position = 0
         with (
             igzip.IGzipFile("", "wb", fileobj=sidecars[0], mtime=0) as packed,
@@ -53,16 +70,5 @@ class Olmo(Format):
                     tokens.write(block)
                 for index in page.index.to_batches(_CSV_ROWS):
                     bounds = (position + bounds_of(from_arrow(index["length"]))).tolist()
-                    sources, rows = (from_arrow(index[name]).tolist() for name in ("source", "row"))
-                    names |= {n: _cell(shard.sources[n].name) for n in set(sources) - names.keys()}
-                    ids = (
-                        map(_cell, index["id"].to_pylist()) if "id" in index.schema.names else rows
-                    )
-                    csv.writer(text).writerows(
-                        (start, end, id, names[source], row)
-                        for start, end, id, source, row in zip(
-                            bounds, bounds[1:], ids, sources, rows
-                        )
-                        if source >= 0
-                    )
+                    csv.writer(text).writerows(_csv_rows(index, bounds, name_of))
                     position = bounds[-1]

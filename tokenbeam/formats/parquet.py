@@ -3,7 +3,6 @@
 import bisect
 import functools
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tokenbeam import storage
 from tokenbeam.core.manifest import Shard
-from tokenbeam.core.ragged import Array, bounds_of, from_arrow, to_arrow
+from tokenbeam.core.ragged import Array, bounds_of, from_arrow, runs, to_arrow
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.formats.base import Format, Page, ShardInfo, TokenFile
 
@@ -25,38 +24,55 @@ def _lists(values: Array, bounds: Array) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, to_arrow(values), type=_LIST)
 
 
-class _Tokens:
+class _TokenQueue:
     """Hands out a page's tokens in any amounts, and keeps the rest for the next page."""
 
     def __init__(self) -> None:
-        self.held: list[Array] = []
-        self.blocks: Iterator[Array] = iter(())
+        self._held: list[Array] = []
+        self._blocks: Iterator[Array] = iter(())
+
+    @property
+    def held(self) -> int:
+        return sum(map(len, self._held))
+
+    def start_page(self, page: Page) -> None:
+        self._blocks = iter(page.blocks())
+
+    def end_page(self) -> None:
+        self._held.extend(self._blocks)
 
     def take(self, count: int) -> Array:
-        while sum(map(len, self.held)) < count:
-            self.held.append(next(self.blocks))
-        tokens = self.held[0] if len(self.held) == 1 else np.concatenate(self.held)
-        self.held = [tokens[count:]] if count < len(tokens) else []
+        while self.held < count:
+            self._held.append(next(self._blocks))
+        tokens = self._held[0] if len(self._held) == 1 else np.concatenate(self._held)
+        self._held = [tokens[count:]] if count < len(tokens) else []
         return tokens[:count]
 
 
 def _row_groups(shard: ShardInfo, pages: Iterator[Page]) -> Iterator[list[pa.Array]]:
-    tokens, row = _Tokens(), shard.layout.seq_len
+    """The columns of each row group: `input_ids` and, with best-fit packing, `seq_lengths`."""
+    queue, seq_len = _TokenQueue(), shard.layout.seq_len
+    is_best_fit = shard.layout.packing == "best-fit"
     for page in pages:
-        tokens.blocks, lengths = iter(page.blocks()), from_arrow(page.index["length"])
-        pieces = bounds_of(lengths)
-        bounds = np.arange(0, sum(map(len, tokens.held)) + pieces[-1] + 1, row) if row else pieces
-        cuts = np.searchsorted(bounds, np.arange(0, bounds[-1], _GROUP_TOKENS))
-        cuts = np.unique([*cuts, len(bounds) - 1])
-        if shard.layout.packing == "best-fit":  # whose pages are whole rows
+        queue.start_page(page)
+        lengths = from_arrow(page.index["length"])
+        piece_bounds = bounds_of(lengths)
+        if seq_len:  # the first row may have begun on the page before
+            row_bounds = np.arange(0, queue.held + piece_bounds[-1] + 1, seq_len)
+        else:
+            row_bounds = piece_bounds
+        if is_best_fit:  # whose pages are whole rows
             is_text = from_arrow(page.index["source"]) >= 0
-            lengths, firsts = lengths[is_text], np.searchsorted(pieces[:-1][is_text], bounds)
-        for a, b in pairwise(cuts):
-            columns = [_lists(tokens.take(bounds[b] - bounds[a]), bounds[a : b + 1])]
-            if shard.layout.packing == "best-fit":
-                columns.append(_lists(lengths[firsts[a] : firsts[b]], firsts[a : b + 1]))
+            text_lengths = lengths[is_text]
+            first_pieces = np.searchsorted(piece_bounds[:-1][is_text], row_bounds)
+        for rows in runs(row_bounds, _GROUP_TOKENS):
+            bounds = row_bounds[rows.start : rows.stop + 1]
+            columns = [_lists(queue.take(bounds[-1] - bounds[0]), bounds)]
+            if is_best_fit:
+                pieces = first_pieces[rows.start : rows.stop + 1]
+                columns.append(_lists(text_lengths[pieces[0] : pieces[-1]], pieces))
             yield columns
-        tokens.held += tokens.blocks
+        queue.end_page()
 
 
 class _ParquetTokens:
@@ -78,6 +94,7 @@ class _ParquetTokens:
     def __getitem__(self, range: slice) -> Array:
         first = bisect.bisect_right(self._starts, range.start) - 1
         stop = bisect.bisect_left(self._starts, range.stop)
+        # Short reads tend to be followed by their neighbours. Long ones would flood the cache.
         tokens = _read_cached(self, first, stop) if stop - first <= 2 else self.read(first, stop)
         return tokens[range.start - self._starts[first] : range.stop - self._starts[first]]
 
@@ -95,12 +112,15 @@ class Parquet(Format):
         return "int32"
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
-        return f"data/{prefix and prefix + '-'}{split}-{number:05d}-of-{count:05d}.parquet"
+        stem = f"{prefix}-{split}" if prefix else split
+        return f"data/{stem}-{number:05d}-of-{count:05d}.parquet"
 
     def write(
         self, shard: ShardInfo, pages: Iterator[Page], tokens: storage.Sink, *sidecars: storage.Sink
     ) -> None:
-        names = ["input_ids", *["seq_lengths"] * (shard.layout.packing == "best-fit")]
+        names = ["input_ids"]
+        if shard.layout.packing == "best-fit":
+            names.append("seq_lengths")
         schema = pa.schema([pa.field(name, _LIST, nullable=False) for name in names])
         with pq.ParquetWriter(
             tokens, schema, compression="none", use_dictionary=False, write_statistics=False
