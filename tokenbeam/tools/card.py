@@ -18,7 +18,8 @@ def job_mark(job: str) -> str:
 
 def _block(text: str, language: str) -> str:
     """A code block that its text cannot close."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     return f"{fence}{language}\n{printable(text)}\n{fence}"
 
 
@@ -26,29 +27,31 @@ def _flags(options: Encoding | Layout | Reading) -> list[str]:
     defaults = type(options)()
     words = []
     for field, value in msgspec.structs.asdict(options).items():
-        if value != getattr(defaults, field) and field != "keep_fields":
-            text = (
-                str(value).replace("\\", r"\\").replace("\n", r"\n")
-                if field == "separator"
-                else value
-            )
-            words.append("--no-shuffle" if field == "shuffle" else f"{flag(field)}={text}")
+        if value == getattr(defaults, field) or field == "keep_fields":
+            continue
+        if field == "shuffle":
+            words.append("--no-shuffle")
+        elif field == "separator":
+            escaped = value.replace("\\", r"\\").replace("\n", r"\n")
+            words.append(f"--separator={escaped}")
+        else:
+            words.append(f"{flag(field)}={value}")
     return words
 
 
 def _input_words(manifest: Manifest) -> list[str]:
     words = []
     for number, input in enumerate(manifest.inputs, 1):
-        if input.commit:
+        if input.commit and input.config:
             root = input.folder.partition("@")[0]
-            words += (
-                [f"{root}@{input.commit}", f"--config={input.config}"]
-                if input.config
-                else [input.folder]
-            )
+            words += [f"{root}@{input.commit}", f"--config={input.config}"]
+        elif input.commit:
+            words.append(input.folder)
         else:
             words.append("INPUT" if len(manifest.inputs) == 1 else f"INPUT{number}")
-    splits = list(manifest.splits.keys() - ({"val"} if manifest.options.val_fraction else set()))
+    splits = list(manifest.splits)
+    if manifest.options.val_fraction:  # which makes a split that the input does not have
+        splits = [split for split in splits if split != "val"]
     if len(splits) == 1 and manifest.inputs[0].config:
         words.append(f"--split={splits[0]}")
     return words
@@ -57,10 +60,10 @@ def _input_words(manifest: Manifest) -> list[str]:
 def _command(manifest: Manifest) -> str:
     info, datasets = manifest.tokenizer, manifest.datasets
     if len(datasets) > 1:
-        epochs = -(-max(100 * one.tokens // one.available_tokens + 1 for one in datasets) // 100)
-        repeats = any(one.tokens > one.available_tokens for one in datasets)
         words = ["mix", *(f"{one.name}={one.weight:.12f}".rstrip("0") for one in datasets)]
-        words += [f"--max-epochs={epochs}"] * repeats
+        if any(one.tokens > one.available_tokens for one in datasets):
+            epochs = 1 + max(one.tokens // one.available_tokens for one in datasets)
+            words.append(f"--max-epochs={epochs}")
     elif datasets:
         words = ["convert", datasets[0].name]
     else:

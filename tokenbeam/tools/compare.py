@@ -2,7 +2,6 @@
 
 import functools
 import random
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,42 +18,61 @@ from tokenbeam.formats.index import read_index, starts_document
 from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.reference import Reference
 
-_FILES = 8  # each is read up to its last sampled row
+# A file is read up to its last sampled row, so a sample draws on only a few large ones.
+_MOST_LARGE_FILES = 8
+_LARGE_FILE_BYTES = 1 << 24
 _INDEXES = 8
+_PICKED_FROM_AN_INDEX = 100_000
 
 
-def _sample(dataset: Dataset, size: int, chance: random.Random) -> dict[int, dict[int, int]]:
-    """For some source files, the numbers of some of their documents by row."""
+def _candidates(dataset: Dataset, chance: random.Random) -> list[list[int]]:
+    """The source, the row and the number of many documents, in random order."""
     found = []
     filled = [n for n, index in enumerate(dataset.indexes) if index.documents]
     for number in chance.sample(filled, min(_INDEXES, len(filled))):
         index = read_index(dataset.folder, dataset.indexes[number], ["source", "row", "offset"])
-        sources, rows = (
-            from_arrow(index[name])[starts_document(index)] for name in ("source", "row")
-        )
-        picked = np.array(chance.sample(range(len(rows)), min(len(rows), 100_000)))
-        found.append(
-            np.stack([sources[picked], rows[picked], dataset.index_documents[number] + picked], 1)
-        )
-    entries = np.concatenate(found).tolist()
-    chance.shuffle(entries)
-    sample: dict[int, dict[int, int]] = defaultdict(dict)
-    cost = 0  # small files are cheap to read, so a corpus of them is not held to a few
-    sizes = [source.size for source in read_sources(dataset.folder)]
-    for source, row, document in entries:
-        if row and size and (source in sample or cost < _FILES):
-            cost += source not in sample and sizes[source] > 1 << 24
-            sample[source][row], size = document, size - 1
+        is_first = starts_document(index)
+        sources, rows = from_arrow(index["source"])[is_first], from_arrow(index["row"])[is_first]
+        picked = np.array(chance.sample(range(len(rows)), min(len(rows), _PICKED_FROM_AN_INDEX)))
+        documents = dataset.index_documents[number] + picked
+        found.append(np.stack([sources[picked], rows[picked], documents], axis=1))
+    candidates: list[list[int]] = np.concatenate(found).tolist()
+    chance.shuffle(candidates)
+    return candidates
+
+
+def _sample(dataset: Dataset, size: int, chance: random.Random) -> dict[int, dict[int, int]]:
+    """For some source files, the numbers of some of their documents by row."""
+    sources = read_sources(dataset.folder)
+    sample: dict[int, dict[int, int]] = {}
+    taken = large_files = 0
+    for source, row, document in _candidates(dataset, chance):
+        if taken == size:
+            break
+        if row == 0:  # no file is behind it
+            continue
+        if source not in sample:
+            if large_files == _MOST_LARGE_FILES:
+                continue
+            if sources[source].size > _LARGE_FILE_BYTES:
+                large_files += 1
+            sample[source] = {}
+        sample[source][row] = document
+        taken += 1
     return sample
 
 
 def _originals(manifest: Manifest, source: Source, rows: set[int]) -> Iterator[tuple[int, object]]:
-    file = storage.stat(uri := source.file(manifest.inputs).uri)
+    """Each of these rows of a source, with what it holds as its text."""
+    uri = source.file(manifest.inputs).uri
+    file = storage.stat(uri)
     if file is None:
         raise TokenbeamError(f"The source {uri} is no longer there.")
     last = max(rows)
     for records in records_of(scan_of(file, manifest.inputs[source.input].reading)):
-        yield from (pair for pair in zip(records.rows, records.columns[0]) if pair[0] in rows)
+        for row, text in zip(records.rows, records.columns[0]):
+            if row in rows:
+                yield row, text
         if records.rows and records.rows[-1] >= last:
             return
 
@@ -63,7 +81,8 @@ def recheck(folder: str, manifest: Manifest, size: int) -> tuple[int, list[str]]
     """Compares up to `size` documents of each split. Returns how many, and what differed."""
     if not all(input.folder for input in manifest.inputs):
         raise TokenbeamError(f"{folder} does not say where its source files are.")
-    sources, (before, after) = read_sources(folder), manifest.marker_counts
+    sources = read_sources(folder)
+    before, after = manifest.marker_counts
     datasets = [Dataset(folder, manifest, split) for split in manifest.splits]
     reference_for = functools.cache(lambda how: Reference(as_asked(datasets[0].tokenizer, how)))
     count, problems = 0, []

@@ -3,6 +3,7 @@
 import base64
 import importlib.resources
 import io
+from itertools import chain, repeat
 from typing import Any
 
 import jinja2
@@ -71,9 +72,11 @@ def render(
     commonest = [id for id in np.argsort(-counts, kind="stable")[:24].tolist() if counts[id]]
     sources = stats.sources.most_common(200)
     with matplotlib.rc_context(_STYLE):
-        charts = _histogram(stats), _mix(stats, [name for name, _ in sources[: len(_COLOURS)]])
+        histogram = _histogram(stats)
+        mix = _mix(stats, [name for name, _ in sources[: len(_COLOURS)]])
+    colours = chain(_COLOURS, repeat(_OTHERS))
     environment = jinja2.Environment(
-        autoescape=True, finalize=_shown, undefined=jinja2.StrictUndefined
+        autoescape=True, finalize=_printable_if_text, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"count": "{:,}".format, "share": "{:.2%}".format}
     page = importlib.resources.files("tokenbeam.tools").joinpath("report.html").read_text("utf-8")
@@ -82,9 +85,9 @@ def render(
         dataset=dataset,
         stats=stats,
         facts=facts,
-        histogram=charts[0],
-        mix=charts[1],
-        sources=[(*source, colour) for source, colour in zip(sources, _COLOURS + [_OTHERS] * 200)],
+        histogram=histogram,
+        mix=mix,
+        sources=[(*source, colour) for source, colour in zip(sources, colours)],
         tokens=[(repr(dataset.decode([id])), id, counts[id] / total) for id in commonest],
         counted=total,
         unknown=counts[unknown.id] / total if unknown else None,
@@ -92,5 +95,5 @@ def render(
     )
 
 
-def _shown(value: object) -> object:
+def _printable_if_text(value: object) -> object:
     return printable(value) if type(value) is str else value

@@ -1,5 +1,6 @@
 """Statistics of one split, from its indexes and its tokens."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -13,7 +14,7 @@ from tokenbeam.dataset.unpack import Stretch
 PERCENTILES = (0, 1, 10, 25, 50, 75, 90, 99, 100)
 _MOST_INDEXES = 64
 _MOST_TOKENS = 1 << 29
-_STEPS = 60  # along the order
+_STEPS = 60  # equal parts of the order, in each of which the sources are counted
 
 
 class Stats(msgspec.Struct):
@@ -27,12 +28,13 @@ class Stats(msgspec.Struct):
     steps: list[Counter[str]]  # the same along the order
 
     def percentiles(self) -> dict[int, int]:
-        ranks = [max(1, -(-self.documents * p // 100)) for p in PERCENTILES]
+        ranks = [max(1, math.ceil(self.documents * p / 100)) for p in PERCENTILES]
         found = self.lengths[np.searchsorted(np.cumsum(self.length_counts), ranks)]
         return dict(zip(PERCENTILES, found.tolist()))
 
 
 def _spread(items: list[int], most: int) -> list[int]:
+    """At most this many, evenly spaced."""
     return items if len(items) <= most else [items[len(items) * n // most] for n in range(most)]
 
 
@@ -56,20 +58,30 @@ def measure(dataset: Dataset) -> Stats:
     for stretch in _stretches(dataset, numbers):
         sources, _, sizes, _ = stretch.provenance()
         lengths = stretch.lengths + manifest.marker_counts.total
-        counts.update(dict(zip(*(a.tolist() for a in np.unique(lengths, return_counts=True)))))
+        distinct, occurrences = np.unique(lengths, return_counts=True)
+        counts.update(dict(zip(distinct.tolist(), occurrences.tolist())))
         text_bytes += int(sizes.sum(dtype=np.int64))
         text_tokens += int(stretch.lengths[sizes > 0].sum())
-        places = np.minimum((position + bounds_of(lengths)[:-1]) * _STEPS // total, _STEPS - 1)
-        cells, members = np.unique(places * len(labels) + sources, return_inverse=True)
-        for cell, tokens in zip(cells.tolist(), np.bincount(members, lengths).tolist()):
-            steps[cell // len(labels)][labels[cell % len(labels)]] += int(tokens)
+        starts = position + bounds_of(lengths)[:-1]
+        step_numbers = np.minimum(starts * _STEPS // total, _STEPS - 1)
+        # A step and a source are packed into one number, so that NumPy can sum by both.
+        pairs, members = np.unique(step_numbers * len(labels) + sources, return_inverse=True)
+        for pair, tokens in zip(pairs.tolist(), np.bincount(members, weights=lengths).tolist()):
+            step_number, source = divmod(pair, len(labels))
+            steps[step_number][labels[source]] += int(tokens)
         position += int(lengths.sum())
     by_source: Counter[str] = Counter()
     for step in steps:
         by_source.update(step)
-    found, occurrences = np.array(sorted(counts.items())).T
-    density = text_bytes / text_tokens if text_tokens else None
-    return Stats(counts.total(), found, occurrences, density, by_source, [s for s in steps if s])
+    distinct, occurrences = np.array(sorted(counts.items())).T
+    return Stats(
+        documents=counts.total(),
+        lengths=distinct,
+        length_counts=occurrences,
+        bytes_per_token=text_bytes / text_tokens if text_tokens else None,
+        sources=by_source,
+        steps=[step for step in steps if step],
+    )
 
 
 def token_counts(dataset: Dataset) -> Array:

@@ -15,6 +15,8 @@ _EXCERPT_TOKENS = 120
 
 
 class Shown(msgspec.Struct):
+    """A document as `inspect` shows it: its number, size and provenance, and some of its text."""
+
     document: int
     tokens: int
     file: str
@@ -39,7 +41,8 @@ def show_document(dataset: Dataset, number: int, whole: bool = False) -> Shown:
         raise UsageError(f"The {dataset.split} split has documents 0 to {len(dataset) - 1:,}.")
     ids = dataset[number]
     text = dataset.decode(ids) if whole else excerpt(dataset, ids)
-    return Shown(number, len(ids), *dataset.source(number), text)
+    file, row, id = dataset.source(number)
+    return Shown(document=number, tokens=len(ids), file=file, row=row, id=id, text=text)
 
 
 def samples(dataset: Dataset, count: int) -> list[Shown]:
@@ -49,9 +52,10 @@ def samples(dataset: Dataset, count: int) -> list[Shown]:
 
 def find_shard(manifest: Manifest, split: str, name: str) -> tuple[str, int]:
     """The split and the number of the shard that a path, a file name or a number stands for."""
+    own_split_first = sorted(manifest.splits, key=lambda other: other != split)
     paths = {
         (other, n): shard.path
-        for other in sorted(manifest.splits, key=lambda other: other != split)
+        for other in own_split_first
         for n, shard in enumerate(manifest.splits[other].shards)
     }
     if name.isdecimal() and (split, int(name)) in paths:
@@ -79,6 +83,7 @@ def trace(dataset: Dataset, position: int) -> Shown | None:
         if from_arrow(index["source"])[row] < 0:
             return None
         offset += int(from_arrow(index["offset"])[row])
+    # Back along the links to the document's first piece, whose rank gives the document's number.
     while (firsts := dataset.pieces(number).firsts) is not None and row not in firsts:
         number, row = _previous_piece(dataset, number, int(dataset.pieces(number).bounds[row]))
     rank = row if firsts is None else int(np.searchsorted(firsts, row))
