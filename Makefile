@@ -9,7 +9,7 @@ IS_SAMPLE = import os, sys, tokenbeam; d = tokenbeam.open(sys.argv[1]); \
 	assert d.source_names == ["sample.jsonl"] and not d.manifest.datasets; \
 	assert os.path.samefile(d.manifest.inputs[0].folder, "examples")
 
-.PHONY: run test lint bench conformance stress assets
+.PHONY: run test test-lowest lint bench conformance stress assets
 
 run: .venv/.installed
 	.venv/bin/tokenbeam tokenize '$(INPUT)' --output '$(OUTPUT)' \
@@ -49,3 +49,12 @@ stress: assets
 # This does nothing if they are already there.
 assets: .venv/.tools
 	.venv/bin/python -m tests.assets
+
+# The core tests, in a new environment that has each dependency at its floor.
+test-lowest: assets
+	rm -rf build/lowest
+	.venv/bin/uv venv -q --python .venv/bin/python build/lowest
+	.venv/bin/uv pip install -q --python build/lowest --compile-bytecode \
+		--resolution lowest-direct -e . --group test-lowest
+	build/lowest/bin/python -m pytest -n auto --maxprocesses 8 --disable-warnings \
+		@tests/lowest.txt $(ARGS)
