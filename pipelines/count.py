@@ -1,20 +1,66 @@
-"""The `count` command."""
+"""The job that counts tokens, and writes no shards."""
 
-import argparse
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack, overload
 
 import msgspec
 
 from tokenbeam import storage
 from tokenbeam.core.counts import Counts, Totals
 from tokenbeam.core.manifest import to_json
-from tokenbeam.core.options import Layout
+from tokenbeam.core.options import Encoding, Layout
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.pipelines.cli import preview, summary, terminal
-from tokenbeam.pipelines.cli.progress import Progress
-from tokenbeam.pipelines.cli.request import corpus_from, launcher_from, options_from, tokenizer_from
+from tokenbeam.pipelines.keywords import (
+    CountOptions,
+    Path,
+    Paths,
+)
+from tokenbeam.pipelines.outcomes import Counted, result_of, with_exact_engine
+from tokenbeam.pipelines.preview import Preview, make_preview
+from tokenbeam.pipelines.progress import Progress
+from tokenbeam.pipelines.request import (
+    Options,
+    as_inputs,
+    as_path,
+    checked,
+    corpus_from,
+    launcher_from,
+    struct_from,
+    tokenizer_from,
+)
+from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.writer.job import markers_for, splits_of
+
+
+@overload
+def count(inputs: Paths, output: Path | None = None, **options: Unpack[CountOptions]) -> Counts: ...
+@overload
+def count(
+    inputs: Paths,
+    output: Path | None = None,
+    *,
+    dry_run: bool = False,
+    wait: bool = True,
+    **options: Unpack[CountOptions],
+) -> Counts | Preview | Submitted: ...
+def count(inputs: Paths, output: Path | None = None, **options: Any) -> Any:
+    """Counts tokens exactly. `output` names a file for the counts as JSON.
+
+    >>> tokenbeam.count("data/").total.tokens
+
+    The options are the command's. With `dry_run=True` it returns a `Preview`, and on Dataflow with
+    `wait=False` the `Submitted` job.
+    """
+    return result_of(run, inputs, output, options)
+
+
+def run(inputs: Paths, output: Path | None, given: Mapping[str, Any]) -> Counted | Preview:
+    paths = as_inputs(inputs)
+    target = None if output is None else storage.absolute(as_path("`output`", output))
+    return with_exact_engine(
+        lambda options: _count(paths, target, options), checked("count", given)
+    )
 
 
 class _CountsFile(msgspec.Struct):
@@ -45,18 +91,19 @@ def _result(counts: Counts, about: dict[str, Any], corpus: Any, uri: str | None)
     return result
 
 
-def count(args: argparse.Namespace) -> None:
-    layout, launcher = options_from(args, Layout), launcher_from(args)
-    target = storage.absolute(args.output) if args.output else None
-    launcher.check([*args.inputs, *args.val_input], [target.rpartition("/")[0]] if target else [])
+def _count(inputs: list[str], target: str | None, options: Options) -> Counted | Preview:
+    layout, encoding = struct_from(options, Layout), struct_from(options, Encoding)
+    launcher = launcher_from("count", options)
+    reads = [*inputs, *options.get("val_inputs", ())]
+    launcher.check(reads, [target.rpartition("/")[0]] if target else [])
     if target:
         _check_target(target)
-    corpus = corpus_from(args, launcher.workers, ignore=[target] if target else [])
-    tokenizer = tokenizer_from(args, corpus, layout)
+    corpus = corpus_from(inputs, options, launcher.workers, ignore=[target] if target else [])
+    tokenizer = tokenizer_from(options, corpus, layout)
     markers = markers_for(layout, tokenizer)
     splits_of(corpus, layout)
-    if args.dry_run:
-        return preview.show(corpus, tokenizer, markers, args.json, is_text=True)
+    if options.get("dry_run"):
+        return make_preview(corpus, tokenizer, markers, is_text=True)
     launcher.check_origin(corpus)
     about = {
         "tokenizer": tokenizer.describe(),
@@ -75,17 +122,15 @@ def count(args: argparse.Namespace) -> None:
         tokens = (
             pipeline
             | ReadDocuments.resuming(corpus)
-            | Tokenize(tokenizer, engine=args.engine, special_tokens=args.special_tokens)
+            | Tokenize(tokenizer, **msgspec.structs.asdict(encoding))
         )
         counts = tokens | CountTokens(markers=markers.mode, val_fraction=layout.val_fraction)
         return counts | "Result" >> beam.Map(_result, about, lineage_of(tokens).origin, target)
 
-    result = launcher.run(
+    report = launcher.run(
         build,
         len(corpus.units),
-        Progress({"read": ("Counting", corpus.weight)}, args.quiet),
-        lambda: load_engine(tokenizer, args.engine == "reference"),
+        Progress({"read": ("Counting", corpus.weight)}, options.get("quiet", False)),
+        lambda: load_engine(tokenizer, encoding.engine == "reference"),
     )
-    if args.json:
-        return terminal.say_json(result)
-    return terminal.say(summary.of_counts(result, markers, corpus))
+    return Counted(msgspec.convert(report, Counts), report, corpus, markers)

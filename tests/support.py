@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import NamedTuple
+from unittest import mock
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -18,15 +19,7 @@ import tokenbeam
 from tests import assets
 from tokenbeam import storage
 from tokenbeam.core.manifest import read_manifest
-from tokenbeam.core.options import Encoding, Layout, Reading
 from tokenbeam.corpus.corpus import find_corpus
-from tokenbeam.tokenizer.encode import tokenize
-from tokenbeam.tokenizer.resolve import load_tokenizer
-from tokenbeam.writer.collect import Collector, finished_units
-from tokenbeam.writer.job import make_job
-from tokenbeam.writer.output import check_output, tidy
-from tokenbeam.writer.plan import start_plan
-from tokenbeam.writer.schedule import schedule
 
 PROSE = "\n".join(topics.values())
 CJK = [
@@ -133,35 +126,16 @@ def snapshot(folder):
     }
 
 
-def build(
-    source,
-    output,
-    workers=2,
-    unit_bytes=None,
-    id_field=None,
-    work_dir=None,
-    overwrite=False,
-    **layout,
-):
-    """The main job without Beam, for tests that run it hundreds of times."""
-    reading, tokenizer = Reading(id_field=id_field), load_tokenizer(small_tokenizer())
-    corpus = find_corpus([str(source)], reading=reading, workers=workers, unit_bytes=unit_bytes)
-    job = make_job(corpus, tokenizer, Layout(**layout), str(output), work_dir, overwrite)
-    if finished := check_output(job):
-        tidy(job)
-        return finished
-    collector = Collector(job)
-    pending = sorted(set(range(len(corpus.units))) - finished_units(job))
-    batches = (batch for n in pending for batch in corpus.read(n))
-    state = start_plan(
-        job,
-        filter(
-            None, [collector.add(tokenize(b, tokenizer, Encoding(), False, str)) for b in batches]
-        ),
-    )
-    for step, _ in schedule(job):
-        state = step.run(job, state)
-    return state
+def build(source, output, workers=2, unit_bytes=None, **options):
+    """Runs `tokenbeam.tokenize` in this process, with the work cut as for so many workers."""
+
+    def cut_as_asked(*args, **settings):
+        return find_corpus(*args, **settings | {"workers": workers, "unit_bytes": unit_bytes})
+
+    with mock.patch("tokenbeam.pipelines.request.find_corpus", cut_as_asked):
+        return tokenbeam.tokenize(
+            source, output, tokenizer=small_tokenizer(), workers=1, quiet=True, **options
+        )
 
 
 def pipeline(workers=2, *flags):

@@ -1,4 +1,4 @@
-"""The command line's grammar."""
+"""The command line's grammar. The jobs' options come from `pipelines/keywords.py`."""
 
 import argparse
 import difflib
@@ -7,10 +7,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NoReturn
 
-from tokenbeam.core import options
-from tokenbeam.corpus.filetypes import FILE_TYPES
 from tokenbeam.errors import UsageError
-from tokenbeam.formats import FORMATS
+from tokenbeam.pipelines import keywords
 from tokenbeam.tokenizer.resolve import DEFAULT
 from tokenbeam.version import VERSION
 
@@ -67,143 +65,92 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
         self.given: dict[str | None, object] = {}
+        self._headings: dict[str, Callable[..., object]] = {}
         self.register("action", None, _Once)
+
+    def group(self, title: str) -> Callable[..., object]:
+        """A way to add arguments under a heading."""
+        if title not in self._headings:
+            self._headings[title] = self.add_argument_group(title).add_argument
+        return self._headings[title]
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
-    def group(self, title: str) -> Callable[..., object]:
-        return self.add_argument_group(title).add_argument
+
+# How a flag's text becomes a value: by its keyword, or else by the keyword's type.
+_READERS: dict[Any, Callable[[str], object]] = {
+    "max_document_bytes": size,
+    "seed": int,
+    "separator": separator,
+    int: count,
+    int | None: count,
+    float: float,
+    float | None: float,
+    keywords.Ratio: ratio,
+}
+_HELP_WORDS = {"field": "text", "markers": "auto", "default": DEFAULT}
+_HELP_WORDS_OF = {
+    "convert": {"field": "input_ids", "markers": "as the source has"},
+    "mix": {"markers": "as the sources have"},
+}
 
 
-def _selection(parser: Parser, field: str) -> Callable[..., object]:
-    add = parser.group("input")
-    add(
-        "--text-field",
-        metavar="NAME",
-        help=f"the column to read; dots reach into records ({field})",
-    )
-    add("--id-field", metavar="NAME", help="a column to keep as each document's id")
-    add("--config", metavar="NAME", help="which config of a Hub dataset (its default)")
-    add("--split", metavar="NAME", help="read only this split of a Hub dataset or folder")
-    add("--revision", metavar="REV", help="a Hub dataset's branch, tag or commit (main)")
-    add(
-        "--val-input",
-        action="append",
-        default=[],
-        metavar="INPUT",
-        help="files for the val split; repeatable",
-    )
-    add(
-        "--split-rule",
-        choices=options.SPLIT_RULES,
-        help="whether names such as test.jsonl give splits (auto: where that is plain)",
-    )
-    add("--file-type", choices=FILE_TYPES, help="the type of every file, whatever its name")
-    return add
+def _add_keyword(add: Callable[..., object], keyword: keywords.Keyword, job: str) -> None:
+    """A flag that is not given leaves no value, so the job's own default holds."""
+    flag = keyword.flag
+    if flag is None:
+        return
+    settings: dict[str, Any] = {"metavar": flag.metavar, "choices": flag.choices}
+    if keyword.type is bool:
+        is_negative = flag.name and flag.name.startswith("--no-")
+        settings = {"action": "store_false" if is_negative else "store_true"}
+    elif keyword.type == keywords.Paths | None:
+        settings["action"] = "append"
+    else:
+        settings["type"] = _READERS.get(keyword.name) or _READERS.get(keyword.type)
+    help = flag.help.format_map(_HELP_WORDS | _HELP_WORDS_OF.get(job, {}))
+    add(keyword.flag_name, dest=keyword.name, default=argparse.SUPPRESS, help=help, **settings)
 
 
-def _text(parser: Parser) -> None:
-    parser.add_argument(
-        "inputs",
-        nargs="+",
-        metavar="INPUT",
-        help="a file, folder or glob (local, gs://, s3://), or hf://datasets/ORG/NAME",
-    )
-    add = _selection(parser, "text")
-    add(
-        "--separator",
-        type=separator,
-        metavar="TEXT",
-        help=r"split plain text at this; \n is a line end (a document a file)",
-    )
-    add(
-        "--quoting",
-        choices=options.QUOTINGS,
-        help="whether quotes in CSV and TSV enclose cells, or are text (whichever is plain)",
-    )
-    add("--max-documents", type=count, metavar="N", help="read only the first N of each split")
-    add("--max-document-bytes", type=size, metavar="SIZE", help="the largest record (64MB)")
-    add("--on-bad-record", choices=options.BAD_RECORD_ACTIONS, help="(fail)")
-    add = parser.group("tokenizer")
-    add(
-        "--tokenizer",
-        default=DEFAULT,
-        metavar="NAME",
-        help=f"a Hub id[@revision], folder, tokenizer.json or tiktoken encoding ({DEFAULT})",
-    )
-    add(
-        "--engine",
-        choices=options.ENGINES,
-        default="auto",
-        help="the fastest exact one, or the reference (auto)",
-    )
-    add(
-        "--special-tokens",
-        choices=options.SPECIAL_TOKENS,
-        help="whether text that spells one stays text, or is kept as that token (text, if rare)",
-    )
-
-
-def _documents(parser: Parser, default: str = "auto") -> None:
-    add = parser.group("documents")
-    add("--markers", choices=options.MARKERS, help=f"the tokens around each document ({default})")
-    add("--bos-token", metavar="TOKEN", help="the marker before, as text or id")
-    add("--eos-token", metavar="TOKEN", help="the marker after, as text or id")
-    add("--val-fraction", type=float, metavar="F", help="move this share to val, by content")
-
-
-def _layout(parser: Parser) -> None:
-    add = parser.group("output")
-    add("--output", required=True, metavar="DIR", help="the dataset's folder (local, gs://, s3://)")
-    add("--format", choices=list(FORMATS), metavar="FORMAT", help=f"{', '.join(FORMATS)} (npy)")
-    add("--shard-tokens", type=count, metavar="N", help="the size of a shard (100M)")
-    add("--num-shards", type=count, metavar="N", help="or how many to write")
-    add("--name", help="a prefix for the shards' names")
-    add("--seed", type=int, help="of the order and of samples (0)")
-    add("--no-shuffle", dest="shuffle", action="store_false", help="keep the input's order")
-    add("--max-tokens", type=count, metavar="N", help="a token budget for train, drawn uniformly")
-    add("--seq-len", type=count, metavar="N", help="write rows of this many tokens")
-    add("--packing", choices=options.PACKINGS, help="how rows are filled (concat)")
-    add("--pad-token", metavar="TOKEN", help="for best-fit (the tokenizer's, or else EOS)")
-    add("--work-dir", metavar="DIR", help="where parts wait (inside the output)")
-    add("--overwrite", action="store_true", help="replace another dataset in the output")
-
-
-def _running(parser: Parser, is_job: bool = True, is_beam: bool = True) -> None:
-    add = parser.group("running")
-    if is_beam:
+def _add_keywords(parser: Parser, job: str) -> None:
+    headings = {
+        name: heading
+        for heading, groups in keywords.HEADINGS.items()
+        for group in groups
+        for name in group.__annotations__
+    }
+    if job == "publish":
+        del headings["overwrite"]
+    for keyword in keywords.keywords_of(job).values():
+        heading = headings.get(keyword.name)
+        _add_keyword(parser.group(heading) if heading else parser.add_argument, keyword, job)
+    if "beam_args" in keywords.keywords_of(job):
         parser.epilog = _BEAM
-        add("--workers", type=count, metavar="N", help="local parallelism (the CPUs available)")
-    if is_job:
-        add("--dry-run", action="store_true", help="show what would be done, and write nothing")
-        add("--no-wait", action="store_true", help="on Dataflow, return once the job is submitted")
-    add("--json", action="store_true", help="print the result as JSON")
-    add("--quiet", action="store_true", help="show no progress")
+
+
+def _text_inputs(parser: Parser) -> None:
+    help = "a file, folder or glob (local, gs://, s3://), or hf://datasets/ORG/NAME"
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=help)
+
+
+def _output_folder(parser: Parser) -> None:
+    help = "the dataset's folder (local, gs://, s3://)"
+    parser.add_argument("--output", required=True, metavar="DIR", help=help)
 
 
 def _tokenize(parser: Parser) -> None:
-    _text(parser)
-    _documents(parser)
-    _layout(parser)
-    _running(parser)
+    _text_inputs(parser)
+    _output_folder(parser)
 
 
 def _count(parser: Parser) -> None:
-    _text(parser)
-    _documents(parser)
+    _text_inputs(parser)
     parser.add_argument("--output", metavar="FILE", help="also write the counts here, as JSON")
-    _running(parser)
 
 
 def _verify(parser: Parser) -> None:
     parser.add_argument("folder", metavar="DIR")
-    parser.add_argument(
-        "--against-source",
-        action="store_true",
-        help="also tokenize a sample of the original documents with the reference, and compare",
-    )
-    _running(parser, is_job=False)
 
 
 def _inspect(parser: Parser) -> None:
@@ -215,50 +162,24 @@ def _inspect(parser: Parser) -> None:
     add("--shard", metavar="NAME", help="a shard's file name or number, for --position")
     add("--position", type=int, metavar="N", help="trace this token of the shard, or of the split")
     add("--html", metavar="FILE", help="write a report as one self-contained page")
-    _running(parser, is_job=False, is_beam=False)
+    parser.group("running")("--quiet", action="store_true", help="show no progress")
 
 
 def _convert(parser: Parser) -> None:
-    parser.add_argument(
-        "inputs",
-        nargs="+",
-        metavar="DIR",
-        help="a dataset; or, with --tokenizer, Parquet or Arrow files of ids",
-    )
-    add = _selection(parser, "input_ids")
-    add("--tokenizer", metavar="NAME", help="the one that made ids from elsewhere")
-    _documents(parser, "as the source has")
-    _layout(parser)
-    _running(parser)
+    help = "a dataset; or, with --tokenizer, Parquet or Arrow files of ids"
+    parser.add_argument("inputs", nargs="+", metavar="DIR", help=help)
+    _output_folder(parser)
 
 
 def _mix(parser: Parser) -> None:
-    parser.add_argument(
-        "datasets",
-        nargs="+",
-        type=weighted,
-        metavar="DIR=WEIGHT",
-        help="weights are shares of tokens",
-    )
-    parser.add_argument(
-        "--max-epochs",
-        type=ratio,
-        default=Fraction(1),
-        metavar="N",
-        help="how often a document may appear (1)",
-    )
-    _documents(parser, "as the sources have")
-    _layout(parser)
-    _running(parser)
+    help = "weights are shares of tokens"
+    parser.add_argument("inputs", nargs="+", type=weighted, metavar="DIR=WEIGHT", help=help)
+    _output_folder(parser)
 
 
 def _publish(parser: Parser) -> None:
-    add = parser.add_argument
-    add("folder", metavar="DIR")
-    add("repo", metavar="REPO", help="the Hub dataset to write, as ORG/NAME")
-    add("--public", action="store_true", help="let anyone read it (private)")
-    add("--overwrite", action="store_true", help="replace another dataset in the repository")
-    _running(parser, is_job=False, is_beam=False)
+    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("repo", metavar="REPO", help="the Hub dataset to write, as ORG/NAME")
 
 
 _COMMANDS = {
@@ -302,8 +223,18 @@ def _take_beam_flags(words: list[str], parser: Parser) -> tuple[list[str], list[
     return ours, theirs
 
 
+def parser_of(command: str) -> Parser:
+    add_arguments, summary = _COMMANDS[command]
+    parser = Parser(prog=f"tokenbeam {command}", description=f"{summary[0].upper()}{summary[1:]}.")
+    add_arguments(parser)
+    if command in keywords.JOBS:
+        _add_keywords(parser, command)
+    parser.group("running")("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
 def parse(words: list[str]) -> argparse.Namespace:
-    """The result also has the `command`, and Beam's words as `beam`."""
+    """The result also has the `command`, and Beam's words as `beam_args`."""
     top = Parser(
         prog="tokenbeam", description="Text corpora to shuffled token shards and exact counts."
     )
@@ -312,8 +243,6 @@ def parse(words: list[str]) -> argparse.Namespace:
     for name, (_, summary) in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = top.parse_args(words[:1] or ["--help"]).command
-    define, summary = _COMMANDS[command]
-    parser = Parser(prog=f"tokenbeam {command}", description=f"{summary[0].upper()}{summary[1:]}.")
-    define(parser)
+    parser = parser_of(command)
     ours, theirs = _take_beam_flags(words[1:], parser)
-    return parser.parse_intermixed_args(ours, argparse.Namespace(command=command, beam=theirs))
+    return parser.parse_intermixed_args(ours, argparse.Namespace(command=command, beam_args=theirs))

@@ -8,7 +8,8 @@ from tokenbeam import storage
 from tokenbeam.core.manifest import read_manifest, read_sources
 from tokenbeam.dataset.reader import Dataset
 from tokenbeam.errors import TokenbeamError, UsageError
-from tokenbeam.pipelines.cli import summary, terminal
+from tokenbeam.pipelines import terminal
+from tokenbeam.pipelines.cli import summary
 from tokenbeam.tools import stats, trace
 from tokenbeam.tools.trace import Shown
 

@@ -1,19 +1,17 @@
 """The `tokenbeam` command."""
 
 import gc
-import importlib
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 
-from tokenbeam.errors import EngineMismatch, TokenbeamError, UsageError
-from tokenbeam.pipelines.cli import terminal
+from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.pipelines import terminal
 from tokenbeam.pipelines.cli.arguments import parse
 from tokenbeam.pipelines.runners.launcher import Submitted, own_process
 
-_MODULES = {"tokenize": "build", "convert": "build", "mix": "build", "count": "count"}
 _ENVIRONMENT = {
     # Each worker has one core, and a library's thread pool would not survive the fork.
     "FASTOKENS_BPE_THREADS": "1",
@@ -40,14 +38,14 @@ def main(words: Sequence[str]) -> int:
     logging.getLogger("tokenbeam").addHandler(_TELL)
     try:
         args = parse(list(words))
-        name = _MODULES.get(args.command, f"cli.{args.command}")
-        command = getattr(importlib.import_module(f"tokenbeam.pipelines.{name}"), args.command)
-        try:
-            command(args)
-        except EngineMismatch as error:
-            terminal.tell(f"tokenbeam: {error} Starting over with the reference.")
-            args.engine = "reference"
-            command(args)
+        if args.command == "inspect":
+            from tokenbeam.pipelines.cli.inspect import inspect
+
+            inspect(args)
+        else:
+            from tokenbeam.pipelines.cli.jobs import run_job
+
+            run_job(args)
     except Submitted as submitted:
         if args.json:
             terminal.say_json({"job_id": submitted.job_id, "link": submitted.link})

@@ -7,7 +7,8 @@ from typing import Any
 from tokenbeam.core.manifest import REJECTS, Manifest, PassedOver, Source, Split
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import listed
-from tokenbeam.pipelines.cli.terminal import plural, scaled, table
+from tokenbeam.pipelines.preview import Preview
+from tokenbeam.pipelines.terminal import plural, scaled, table
 from tokenbeam.tokenizer.frozen import Token
 from tokenbeam.tokenizer.markers import Markers
 
@@ -117,6 +118,23 @@ def dataset_rows(manifest: Manifest, sources: Sequence[Source]) -> Rows:
 
 def of_dataset(heading: str, manifest: Manifest, sources: Sequence[Source]) -> str:
     return with_notes(heading, dataset_rows(manifest, sources), manifest.notes)
+
+
+def of_preview(preview: Preview) -> str:
+    size = scaled(sum(file.size for file in preview.files), "B")
+    rows = [
+        *file_rows(preview.files),
+        *passed_over_rows(preview.passed_over),
+        ("input", f"{size}, in {plural(preview.work_units, 'work unit')}"),
+        ("splits", ", ".join(preview.splits)),
+        ("tokenizer", f"{preview.tokenizer.name}, {preview.tokenizer.vocab_size:,} ids"),
+        markers_row(preview.markers),
+        ("estimate", f"about {scaled(preview.estimated_tokens)} tokens"),
+    ]
+    if preview.estimated_bytes is not None:
+        room = f"about {scaled(preview.estimated_bytes, 'B')} in {preview.output}"
+        rows.append(("output", f"{preview.format}, {preview.dtype}, {room}"))
+    return with_notes("Dry run: nothing was written.", rows, preview.notes)
 
 
 def of_counts(result: dict[str, Any], markers: Markers, origin: Origin) -> str:

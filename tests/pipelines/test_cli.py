@@ -22,7 +22,7 @@ from tests.support import (
     write_jsonl,
 )
 from tokenbeam.pipelines.cli.arguments import count
-from tokenbeam.pipelines.cli.progress import Progress
+from tokenbeam.pipelines.progress import Progress
 
 
 def test_help_does_not_import_beam():
@@ -87,7 +87,7 @@ def test_a_terminal_gets_a_bar(corpus, out, quiet):
 def test_a_log_gets_an_occasional_line(capsys, monkeypatch):
     clock = iter([0, 0, 10, 40, 50])
     monkeypatch.setattr(
-        "tokenbeam.pipelines.cli.progress.time", type("T", (), {"monotonic": lambda: next(clock)})
+        "tokenbeam.pipelines.progress.time", type("T", (), {"monotonic": lambda: next(clock)})
     )
     progress = Progress({"read": ("Tokenizing", 100)}, quiet=False)
     progress.add("read", 25, 80_000_000)

@@ -58,8 +58,7 @@ def option_values(root):
         "--work-dir": [root / "work-1", root / "work-2"],
         "--workers": [1, 2, 3],
     }
-    parser = arguments.Parser()
-    arguments._COMMANDS["tokenize"][0](parser)
+    parser = arguments.parser_of("tokenize")
     values = {}
     for action in parser._actions:
         flag = next(reversed(action.option_strings), None)

@@ -1,15 +1,12 @@
-"""What `--dry-run` shows."""
-
-from typing import Any
+"""What a dry run finds out."""
 
 import msgspec
 
+from tokenbeam.core.manifest import Input, PassedOver, Source, TokenizerInfo
 from tokenbeam.core.origin import Origin
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of, weight_of
-from tokenbeam.pipelines.cli import summary, terminal
-from tokenbeam.pipelines.cli.terminal import scaled
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.markers import Markers
@@ -17,6 +14,24 @@ from tokenbeam.writer.job import Job
 
 _SAMPLED_FILES = 16
 _SAMPLED_BYTES = 1 << 20
+
+
+class Preview(msgspec.Struct, kw_only=True):
+    """What a job would read and, if it writes a dataset, what it would write."""
+
+    inputs: list[Input]
+    files: list[Source]
+    passed_over: list[PassedOver]
+    splits: list[str]
+    tokenizer: TokenizerInfo
+    markers: Markers
+    estimated_tokens: int
+    notes: list[str]
+    work_units: int
+    output: str | None = None
+    format: str | None = None
+    dtype: str | None = None
+    estimated_bytes: int | None = None
 
 
 def _estimate(corpus: Corpus, tokenizer: FrozenTokenizer, markers: int) -> int:
@@ -42,52 +57,31 @@ def _estimate(corpus: Corpus, tokenizer: FrozenTokenizer, markers: int) -> int:
     return round(estimate * scale)
 
 
-def show(
+def make_preview(
     origin: Origin,
     tokenizer: FrozenTokenizer,
     markers: Markers,
-    as_json: bool,
     is_text: bool,
     job: Job | None = None,
-) -> None:
+) -> Preview:
     if isinstance(origin, Corpus) and is_text:
         tokens = _estimate(origin, tokenizer, markers.count)
     else:
         tokens = sum(getattr(origin, "shares", None) or [origin.weight // 4])
-    tokens = min(tokens, (job and job.layout.max_tokens) or tokens)
-    input_bytes = sum(source.size for source in origin.sources)
-    result: dict[str, Any] = {
-        "inputs": origin.inputs,
-        "files": [{"name": s.name, "split": s.split, "bytes": s.size} for s in origin.sources],
-        "passed_over": origin.passed_over,
-        "splits": job.splits if job else origin.splits,
-        "tokenizer": tokenizer.describe(),
-        "markers": markers,
-        "estimated_tokens": tokens,
-        "notes": [*origin.notes, *markers.notes()],
-    }
-    rows = [
-        *summary.file_rows(origin.sources),
-        *summary.passed_over_rows(origin.passed_over),
-        (
-            "input",
-            f"{scaled(input_bytes, 'B')}, in {terminal.plural(len(origin.units), 'work unit')}",
-        ),
-        ("splits", ", ".join(result["splits"])),
-        ("tokenizer", f"{tokenizer.name}, {tokenizer.vocab_size:,} ids"),
-        summary.markers_row(markers),
-        ("estimate", f"about {scaled(tokens)} tokens"),
-    ]
+    if job and job.layout.max_tokens:
+        tokens = min(tokens, job.layout.max_tokens)
+    preview = Preview(
+        inputs=origin.inputs,
+        files=origin.sources,
+        passed_over=origin.passed_over,
+        splits=list(job.splits if job else origin.splits),
+        tokenizer=tokenizer.describe(),
+        markers=markers,
+        estimated_tokens=tokens,
+        notes=[*origin.notes, *markers.notes()],
+        work_units=len(origin.units),
+    )
     if job:
-        size = tokens * job.dtype.itemsize
-        result |= {"format": job.layout.format, "dtype": job.dtype.name, "estimated_bytes": size}
-        rows.append(
-            (
-                "output",
-                f"{job.layout.format}, {job.dtype.name}, about {scaled(size, 'B')} in {job.output}",
-            )
-        )
-    if as_json:
-        terminal.say_json(msgspec.to_builtins(result))
-    else:
-        terminal.say(summary.with_notes("Dry run: nothing was written.", rows, result["notes"]))
+        preview.output, preview.format = job.output, job.layout.format
+        preview.dtype, preview.estimated_bytes = job.dtype.name, tokens * job.dtype.itemsize
+    return preview

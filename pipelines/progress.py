@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tokenbeam.pipelines.cli.terminal import scaled, tell
+from tokenbeam.pipelines.terminal import scaled, tell
 
 _LOG_SECONDS = 30
 

@@ -1,0 +1,151 @@
+"""What the jobs that write a dataset share: `tokenize`, `convert` and `mix`."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import msgspec
+
+from tokenbeam import storage
+from tokenbeam.blend.blend import Blend, make_blend, shared_tokenizer
+from tokenbeam.core.manifest import Manifest, read_manifest
+from tokenbeam.core.options import Encoding, Layout, flag
+from tokenbeam.corpus.corpus import Corpus
+from tokenbeam.dataset.verify import checked_manifest
+from tokenbeam.errors import UsageError
+from tokenbeam.formats import get_format
+from tokenbeam.pipelines.outcomes import Written
+from tokenbeam.pipelines.preview import Preview, make_preview
+from tokenbeam.pipelines.progress import Progress
+from tokenbeam.pipelines.request import Options, launcher_from, struct_from
+from tokenbeam.tokenizer.engine import load_engine
+from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.writer import output
+from tokenbeam.writer.collect import finished_units
+from tokenbeam.writer.job import make_job, markers_for, work_folder
+
+_LOG = logging.getLogger("tokenbeam")
+
+
+class Pins(msgspec.Struct):
+    """What a job's first run settled, and its later runs keep."""
+
+    workers: int  # that the units were cut for
+    commits: dict[str, str] = {}
+
+
+class Run:
+    """One run of a job that writes to `folder`, which goes on from the runs before it."""
+
+    def __init__(self, name: str, inputs: Sequence[str], folder: str, options: Options) -> None:
+        self._started = time.monotonic()
+        self._name, self._folder, self._options = name, folder, options
+        self._launcher = launcher_from(name, options)
+        work_dir = options.get("work_dir")
+        reads = [*inputs, *options.get("val_inputs", ())]
+        self._launcher.check(reads, [folder, work_dir] if work_dir else [folder])
+        self._pins_uri = f"{work_folder(storage.absolute(folder), work_dir)}/pins.json"
+        self.pins = Pins(self._launcher.workers)
+        if not self._pins_uri.startswith("hf://"):
+            with contextlib.suppress(msgspec.DecodeError):
+                self.pins = msgspec.json.decode(storage.read_all(self._pins_uri) or b"", type=Pins)
+
+    def write(
+        self, origin: Corpus | Blend, tokenizer: FrozenTokenizer, layout: Layout
+    ) -> Written | Preview:
+        options = self._options
+        is_text, encoding = self._name == "tokenize", struct_from(options, Encoding)
+        quiet = options.get("quiet", False)
+        job = make_job(
+            origin,
+            tokenizer,
+            layout,
+            self._folder,
+            work_dir=options.get("work_dir"),
+            overwrite=options.get("overwrite", False),
+            encoding=encoding,
+        )
+        finished = output.check_output(job)
+        if options.get("dry_run"):
+            return make_preview(origin, tokenizer, job.markers, is_text, job)
+        if finished:
+            output.tidy(job)
+            return Written(finished, origin, job.output, seconds=None)
+        self._launcher.check_origin(origin)
+        done = finished_units(job)
+        storage.write_all(self._pins_uri, msgspec.json.encode(self.pins))
+        if done and not quiet:
+            _LOG.info(f"Resuming: {len(done):,} of {len(origin.units):,} work units are done.")
+
+        def build(pipeline: Any) -> Any:
+            import apache_beam as beam
+
+            from tokenbeam.transforms import ReadDocuments, ReadTokens, Tokenize
+            from tokenbeam.transforms.write import RunJob
+
+            if is_text and isinstance(origin, Corpus):
+                tokens = (
+                    pipeline
+                    | ReadDocuments.resuming(origin, done)
+                    | Tokenize(tokenizer, **msgspec.structs.asdict(encoding))
+                )
+            else:
+                tokens = pipeline | ReadTokens.resuming(origin, tokenizer, done)
+            return tokens | RunJob(job) | "Done" >> beam.Map(bool).with_input_types(Any)
+
+        pending = sum(unit.weight for n, unit in enumerate(origin.units) if n not in done)
+        stages = {
+            "read": ("Tokenizing" if is_text else "Reading", pending),
+            "merge": ("Merging", 0),
+            "write": ("Writing shards", 0),
+        }
+        self._launcher.run(
+            build,
+            len(origin.units),
+            Progress(stages, quiet),
+            lambda: is_text and load_engine(tokenizer, encoding.engine == "reference"),
+        )
+        seconds = time.monotonic() - self._started
+        return Written(read_manifest(job.output), origin, job.output, seconds)
+
+
+def _inherited_markers(options: Options, manifests: list[Manifest]) -> dict[str, Any]:
+    """The sources' markers, for as much as the options leave open."""
+    found: dict[str, Any] = {}
+    if get_format(options.get("format", "npy")).markers == "auto":
+        found["markers"] = {manifest.markers for manifest in manifests}
+    found["bos_token"] = {
+        None if m.options.bos_token is None else m.tokenizer.bos_id for m in manifests
+    }
+    found["eos_token"] = {
+        None if m.options.eos_token is None else m.tokenizer.eos_id for m in manifests
+    }
+    for field, values in found.items():
+        if len(values) > 1 and field not in options:
+            raise UsageError(f"The datasets differ in their markers. Choose with {flag(field)}.")
+    return {field: values.pop() for field, values in found.items()}
+
+
+def write_blend(
+    name: str, folders: list[str], weights: list[Fraction] | None, target: str, options: Options
+) -> Written | Preview:
+    """Writes one dataset from finished ones. Without weights, each document is taken once."""
+    run = Run(name, folders, target, options)
+    datasets = {folder: checked_manifest(folder) for folder in map(storage.absolute, folders)}
+    if len(datasets) < len(folders):
+        raise UsageError("A dataset is named twice. Name it once, with the sum of its weights.")
+    layout = struct_from(options, Layout, **_inherited_markers(options, list(datasets.values())))
+    tokenizer = shared_tokenizer(datasets)
+    blend = make_blend(
+        datasets,
+        weights,
+        markers=markers_for(layout, tokenizer).count,
+        seed=layout.seed,
+        budget=layout.max_tokens,
+        max_epochs=options.get("max_epochs", Fraction(1)),
+        workers=run.pins.workers,
+    )
+    return run.write(blend, tokenizer, layout)
