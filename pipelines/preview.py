@@ -1,8 +1,10 @@
 """What a dry run finds out."""
 
+from typing import Any
+
 import msgspec
 
-from tokenbeam.core.manifest import Input, PassedOver, Source, TokenizerInfo
+from tokenbeam.core.manifest import Input, PassedOver, Source
 from tokenbeam.core.origin import Origin
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.filetypes import records_of
@@ -23,7 +25,7 @@ class Preview(msgspec.Struct, kw_only=True):
     files: list[Source]
     passed_over: list[PassedOver]
     splits: list[str]
-    tokenizer: TokenizerInfo
+    tokenizer: dict[str, Any]
     markers: Markers
     estimated_tokens: int
     notes: list[str]

@@ -127,7 +127,7 @@ def of_preview(preview: Preview) -> str:
         *passed_over_rows(preview.passed_over),
         ("input", f"{size}, in {plural(preview.work_units, 'work unit')}"),
         ("splits", ", ".join(preview.splits)),
-        ("tokenizer", f"{preview.tokenizer.name}, {preview.tokenizer.vocab_size:,} ids"),
+        ("tokenizer", f"{preview.tokenizer['name']}, {preview.tokenizer['vocab_size']:,} ids"),
         markers_row(preview.markers),
         ("estimate", f"about {scaled(preview.estimated_tokens)} tokens"),
     ]
