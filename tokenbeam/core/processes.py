@@ -9,6 +9,7 @@ import contextlib
 import gc
 import importlib
 import json
+import logging
 import multiprocessing
 import os
 import signal
@@ -107,8 +108,10 @@ def _run_server(parent: int, descriptors: list[int], hidden: list[str]) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     gc.set_threshold(200_000, 50, 100)  # collections are half the time that importing Beam takes
+    logging.disable(logging.WARNING)  # Beam warns of the modules that are hidden from it
     with hiding(hidden):
         worker = importlib.import_module(_WORKER_MODULE)
+    logging.disable(logging.NOTSET)
     while not pipes[0].poll(0.1):
         if os.getppid() != parent:
             os._exit(1)

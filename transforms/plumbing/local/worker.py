@@ -42,7 +42,7 @@ def adopt(inherited: bytes) -> None:
     sys.path[:] = surroundings.import_path
     os.environ.clear()
     os.environ.update(surroundings.environment | ONE_THREAD)
-    logging.basicConfig(level=surroundings.log_level)
+    logging.basicConfig(level=surroundings.log_level, force=True)
     bundles.apply_options(PipelineOptions([], **bundles.unpickle_by_value(options)))
     shipping.unload(pickle.loads(shipped))
 
