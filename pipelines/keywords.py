@@ -192,8 +192,13 @@ class Keyword(NamedTuple):
     flag: Flag | None
 
     @property
+    def is_negative(self) -> bool:
+        """Whether its flag turns it off."""
+        return self.flag_name is not None and self.flag_name.startswith("--no-")
+
+    @property
     def flag_name(self) -> str | None:
-        return self.flag and (self.flag.name or options.flag(self.name))
+        return (self.flag.name or options.flag(self.name)) if self.flag else None
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from tokenbeam.errors import EngineMismatch, listed, printable
 from tokenbeam.pipelines.preview import Preview
 from tokenbeam.pipelines.request import Options
 from tokenbeam.pipelines.runners.launcher import Submitted
+from tokenbeam.pipelines.wording import with_keywords
 from tokenbeam.tokenizer.markers import Markers
 
 T = TypeVar("T")
@@ -36,16 +37,16 @@ def with_exact_engine(attempt: Callable[[Options], T], options: Options) -> T:
     try:
         return attempt(options)
     except EngineMismatch as error:
-        _LOG.warning("tokenbeam: %s Starting over with the reference.", printable(str(error)))
+        _LOG.warning("tokenbeam: %s Starting over with the reference.", printable(error.message))
         return attempt({**options, "engine": "reference"})
 
 
 def _warn(passed_over: Sequence[PassedOver], notes: Sequence[str]) -> None:
     if passed_over:
-        names = listed(f"{file.name} ({file.reason})" for file in passed_over)
+        names = listed(f"{file.name} ({with_keywords(file.reason)})" for file in passed_over)
         _LOG.warning("Passed over: %s", printable(names))
     for note in notes:
-        _LOG.warning("Note: %s", printable(note))
+        _LOG.warning("Note: %s", printable(with_keywords(note)))
 
 
 def result_of(

@@ -1,5 +1,6 @@
-"""Shows a local run's progress: a bar on a terminal, and an occasional line in a log."""
+"""Shows progress: a bar on a terminal or in a notebook, and an occasional line in a log."""
 
+import importlib.util
 import sys
 import time
 from collections import Counter
@@ -10,6 +11,23 @@ from tqdm import tqdm
 from tokenbeam.pipelines.terminal import scaled, tell
 
 _LOG_SECONDS = 30
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _make_bar() -> Any:
+    layout = "{desc} {percentage:3.0f}%|{bar}| {unit}"
+    settings: dict[str, Any] = {"total": 1.0, "bar_format": layout, "unit": "", "leave": False}
+    if not _in_notebook():
+        return tqdm(dynamic_ncols=True, **settings)
+    if importlib.util.find_spec("ipywidgets") is None:  # tqdm.auto would warn of it
+        return tqdm(ncols=90, **settings)
+    from tqdm.notebook import tqdm as widget
+
+    return widget(**settings)
 
 
 class Progress:
@@ -43,12 +61,9 @@ class Progress:
             facts.append(f"{scaled(tokens / seconds)} tokens/s")
         if share and seconds > 0.3:
             facts.append(f"{tqdm.format_interval(seconds * (1 - share) / share)} left")
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() or _in_notebook():
             if self._bar is None:
-                layout = "{desc} {percentage:3.0f}%|{bar}| {unit}"
-                self._bar = tqdm(
-                    total=1.0, bar_format=layout, unit="", leave=False, dynamic_ncols=True
-                )
+                self._bar = _make_bar()
             self._bar.n, self._bar.unit = share, ", ".join(facts)
             self._bar.set_description_str(self._labels[stage])
         elif now - self._logged >= _LOG_SECONDS:
@@ -57,4 +72,5 @@ class Progress:
 
     def close(self) -> None:
         if self._bar is not None:
+            self._bar.n = 1.0  # a widget that ends short of its total stays, in red
             self._bar.close()

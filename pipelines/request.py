@@ -13,7 +13,7 @@ import msgspec
 from tokenbeam.core.options import Encoding, Layout, Reading, Selection, flag
 from tokenbeam.corpus.corpus import Corpus, find_corpus
 from tokenbeam.corpus.special import refuse_ambiguous_text, refuse_doubled_markers
-from tokenbeam.errors import UsageError
+from tokenbeam.errors import UsageError, listed
 from tokenbeam.pipelines.keywords import Keyword, Path, Paths, Ratio, keywords_of
 from tokenbeam.pipelines.runners.launcher import Launcher
 from tokenbeam.tokenizer.encode import as_asked
@@ -94,7 +94,7 @@ def checked(job: str, given: Mapping[str, Any]) -> Options:
     for name, value in given.items():
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
-            advice = f"Did you mean `{close[0]}`?" if close else "docs/commands.md lists them."
+            advice = f"Did you mean `{close[0]}`?" if close else f"It has {listed(known, 99)}."
             if name in ("runner", "project", "region", "temp_location"):
                 advice = "Beam's own options go in `beam_args`."
             raise UsageError(f"{job}() has no option {name!r}. {advice}")

@@ -4,7 +4,20 @@ from collections.abc import Iterable
 
 
 class TokenbeamError(Exception):
-    """A failure whose message names the cause and, where there is one, the way out."""
+    """A failure whose message names the cause and, where there is one, the way out.
+
+    Messages are written with the command line's flags. `str` gives them with Python's keywords.
+    """
+
+    @property
+    def message(self) -> str:
+        """As it was written."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        from tokenbeam.pipelines.wording import with_keywords  # it imports this module
+
+        return with_keywords(self.message)
 
 
 class UsageError(TokenbeamError):
@@ -18,7 +31,8 @@ class EngineMismatch(TokenbeamError):
 class AccountsError(TokenbeamError):
     """A job's own arithmetic found documents lost or doubled, so it leaves no manifest."""
 
-    def __str__(self) -> str:
+    @property
+    def message(self) -> str:
         return (
             f"The job's accounts do not add up: {self.args[0]}. Delete its .tokenbeam-work folder "
             "and run it again. If this comes back, please report it."

@@ -103,8 +103,7 @@ def _add_keyword(add: Callable[..., object], keyword: keywords.Keyword, job: str
         return
     settings: dict[str, Any] = {"metavar": flag.metavar, "choices": flag.choices}
     if keyword.type is bool:
-        is_negative = flag.name and flag.name.startswith("--no-")
-        settings = {"action": "store_false" if is_negative else "store_true"}
+        settings = {"action": "store_false" if keyword.is_negative else "store_true"}
     elif keyword.type == keywords.Paths | None:
         settings["action"] = "append"
     else:

@@ -11,6 +11,7 @@ from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.pipelines import terminal
 from tokenbeam.pipelines.cli.arguments import parse
 from tokenbeam.pipelines.runners.launcher import Submitted, own_process
+from tokenbeam.pipelines.wording import with_flags
 
 _ENVIRONMENT = {
     # Each worker has one core, and a library's thread pool would not survive the fork.
@@ -52,7 +53,7 @@ def main(words: Sequence[str]) -> int:
         else:
             terminal.say(str(submitted))
     except TokenbeamError as error:
-        terminal.tell(f"tokenbeam: error: {error}")
+        terminal.tell(f"tokenbeam: error: {with_flags(error.message)}")
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
         return 1

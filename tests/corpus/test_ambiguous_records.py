@@ -64,14 +64,14 @@ def test_a_file_written_without_quoting(tmp_path, small, separator, texts, row):
     lines = [row.format(n=n, s=separator, text=text) for n, text in enumerate(["text", *texts])]
     path = write(tmp_path / "a.tsv", "\n".join(lines))
     for cut in ({}, {"workers": 4, "unit_bytes": 500}):
-        with pytest.raises(TokenbeamError, match=r"line 30[23]: .*--quoting none"):
+        with pytest.raises(TokenbeamError, match=r"line 30[23]: .*quoting=.none"):
             read_texts(path, on_bad_record="skip", **cut)
         assert read_texts(path, quoting="none", **cut) == texts
 
 
 def test_a_bad_row_or_a_quote_in_the_header_does_not_hide_merged_rows(tmp_path):
     path = write(tmp_path / "a.tsv", 'size (")\ttext\n1\t"a\nbad\n3\tc"\n')
-    with pytest.raises(TokenbeamError, match="--quoting none"):
+    with pytest.raises(TokenbeamError, match='quoting="none"'):
         read_texts(path, on_bad_record="skip")
     assert read_texts(path, on_bad_record="skip", quoting="none") == ['"a', 'c"']
 
@@ -79,7 +79,7 @@ def test_a_bad_row_or_a_quote_in_the_header_does_not_hide_merged_rows(tmp_path):
 def test_a_doubt_is_settled_by_a_later_row_or_by_the_option(tmp_path):
     texts = ["one\n1\ttwo", "plain"]
     path = write(tmp_path / "a.tsv", as_csv(texts, delimiter="\t"))
-    with pytest.raises(TokenbeamError, match="--quoting standard"):
+    with pytest.raises(TokenbeamError, match='quoting="standard"'):
         read_texts(path, max_documents=1)
     assert read_texts(path, quoting="standard") == texts
     texts.append('a "quote"')

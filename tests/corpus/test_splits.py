@@ -59,7 +59,7 @@ def test_plain_layouts(tmp_path, words):
 )
 def test_ambiguous_layouts_are_refused(tmp_path, other, name, split):
     for inputs in namings(fill(tmp_path, other, name)):
-        with pytest.raises(UsageError, match=f"data: {name}. Give --split-rule"):
+        with pytest.raises(UsageError, match=f"data: {name}. Give `split_rule"):
             splits(*inputs)
         assert splits(*inputs, rule="names") == {other: "train", name: split}
         assert splits(*inputs, rule="none") == {other: "train", name: "train"}

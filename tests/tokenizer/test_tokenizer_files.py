@@ -83,7 +83,7 @@ def test_ids_that_disagree_are_refused(folder, added):
 
 def test_no_other_token_stands_in_for_a_named_marker(folder):
     path = folder(tokenizer_config={"eos_token": "<end>"}, config={"eos_token_id": 1})
-    with pytest.raises(UsageError, match=r"'<end>', which its vocabulary lacks.*--eos-token"):
+    with pytest.raises(UsageError, match=r"'<end>', which its vocabulary lacks.*`eos_token`"):
         choose_markers(load_tokenizer(path))
     assert choose_markers(load_tokenizer(path), eos_token="<eos>").after == [0]
 

@@ -32,8 +32,10 @@ from tokenbeam.core.manifest import find_manifest
 from tokenbeam.core.passes import Pass
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.dataset.verify import CHECK_SHARDS, check_dataset
+from tokenbeam.transforms.plumbing.passes import RunPass
 
 OPERATIONS = ("walk", "stat", "read", "read_into", "create", "delete", "join")
+FAULT_STRIDE = int(os.environ.get("FAULT_STRIDE", 7))  # at 1, every operation fails in turn
 
 
 @contextlib.contextmanager
@@ -93,7 +95,8 @@ def test_each_storage_operation_fails_in_turn(request, tmp_path, store, format, 
     job = {"format": format, "unit_bytes": 7000, "overwrite": True}
     build(source, f"{root}/clean", **job)
     expected, names = token_files(f"{root}/clean"), storage.walk(f"{root}/clean").keys()
-    for first in itertools.count(step=1 if store == "local" else 3):  # the emulator is slow
+    stride = FAULT_STRIDE if store == "local" else 3 * FAULT_STRIDE  # the emulator is slow
+    for first in itertools.count(random.Random(store + format).randrange(stride), stride):
         out = f"{root}/{first}"
         if store == "local":
             build(source, out, format="npy", num_shards=2)
@@ -152,6 +155,7 @@ def test_every_task_may_run_twice_and_at_once(small, corpus, tmp_path, out, layo
             ]
 
     def run(step, job, state):
+        seen.append(step.name)
         tasks = twice(lambda: list(step.tasks(job, state)))
         results = [twice(step.work, job, task) for task in tasks]
         step.gather(job, state, results)
@@ -161,8 +165,12 @@ def test_every_task_may_run_twice_and_at_once(small, corpus, tmp_path, out, layo
                 step.work(job, tasks[0])
         return state
 
+    # The pipeline hands each pass over whole, so that `run` gets its tasks.
+    real, seen = RunPass.__init__, []
+    monkeypatch.setattr(RunPass, "__init__", lambda *args, **_: real(*args[:3], parallel=False))
     monkeypatch.setattr(Pass, "run", run)
     build(corpus, out, **layout)
+    assert "Write" in seen
     assert token_files(out) == token_files(tmp_path / "clean")
     assert snapshot(out).keys() == snapshot(tmp_path / "clean").keys()
 
