@@ -125,7 +125,9 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
             | Tokenize(tokenizer, **msgspec.structs.asdict(encoding))
         )
         counts = tokens | CountTokens(markers=markers.mode, val_fraction=layout.val_fraction)
-        return counts | "Result" >> beam.Map(_result, about, lineage_of(tokens).origin, target)
+        return counts | "Result" >> beam.Map(
+            _result, about, lineage_of(tokens).intact_origin, target
+        )
 
     report = launcher.run(
         build,

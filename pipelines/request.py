@@ -151,5 +151,4 @@ def tokenizer_from(options: Options, corpus: Corpus, layout: Layout) -> FrozenTo
         refuse_ambiguous_text(corpus, tokenizer)
     elif encoding.special_tokens == "keep" and layout.markers == "auto":
         refuse_doubled_markers(corpus, markers_for(layout, tokenizer))
-    corpus.is_unambiguous = True
     return tokenizer

@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from tokenbeam import storage
-from tokenbeam.blend.blend import Blend, make_blend, shared_tokenizer
+from tokenbeam.blend.blend import Blend
+from tokenbeam.blend.make import make_blend, shared_tokenizer
 from tokenbeam.core.manifest import Manifest, read_manifest
 from tokenbeam.core.options import Encoding, Layout, flag
 from tokenbeam.corpus.corpus import Corpus
@@ -24,8 +25,8 @@ from tokenbeam.pipelines.request import Options, launcher_from, struct_from
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.writer import output
-from tokenbeam.writer.collect import finished_units
 from tokenbeam.writer.job import make_job, markers_for, work_folder
+from tokenbeam.writer.resume import finished_units
 
 _LOG = logging.getLogger("tokenbeam")
 

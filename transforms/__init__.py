@@ -3,13 +3,16 @@
 >>> pipeline | ReadDocuments("data/") | Tokenize("openai-community/gpt2") | WriteTokenShards("out")
 """
 
-from tokenbeam.core.batches import BadRecord, Documents, TokenizedDocument, Tokens
+from tokenbeam.core.batches import Documents, TokenizedDocument, Tokens
 from tokenbeam.core.counts import Counts, Totals
+from tokenbeam.core.ledger import BadRecord
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.transforms.count import CountTokens, SumCounts
 from tokenbeam.transforms.elements import BadRecords, ToIds, ToRecords
 from tokenbeam.transforms.plumbing import coders as _coders  # noqa: F401 (registers them)
+from tokenbeam.transforms.plumbing.local.runner import LocalRunner
 from tokenbeam.transforms.read import ReadDocuments, ReadTokens
+from tokenbeam.transforms.steps import DocumentStep, FilterDocuments, MapDocuments
 from tokenbeam.transforms.tokenize import Tokenize
 from tokenbeam.transforms.write import WriteTokenShards
 
@@ -18,8 +21,12 @@ __all__ = [
     "BadRecords",
     "CountTokens",
     "Counts",
+    "DocumentStep",
     "Documents",
+    "FilterDocuments",
+    "LocalRunner",
     "Manifest",
+    "MapDocuments",
     "ReadDocuments",
     "ReadTokens",
     "SumCounts",

@@ -9,19 +9,29 @@ import numpy as np
 from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
+from msgspec.structs import replace
 
-from tokenbeam.core.batches import BadRecord, Documents, TokenizedDocument, Tokens, Trail
+from tokenbeam.core.batches import Documents, TokenizedDocument, Tokens, provenance
+from tokenbeam.core.ledger import BadRecord
 from tokenbeam.core.options import Reading
-from tokenbeam.core.ragged import Ragged, bounds_of
+from tokenbeam.core.ragged import Array, Ragged, bounds_of
 from tokenbeam.corpus.batcher import Batcher
 from tokenbeam.corpus.filetypes.json_records import values_of
 from tokenbeam.corpus.filetypes.scan import BLOCK, Bad, Records
 from tokenbeam.errors import TokenbeamError
+from tokenbeam.select.records import SOURCE_KEY, SPLIT_KEY
+from tokenbeam.transforms.plumbing.lineage import lineage_of
 
-SPLIT_KEY = "__split__"  # in a record that is not for training
+_ELEMENT_COST = 32  # so that a batch of empty elements ends too
+_NO_SOURCE = (0, 0, 0)
 
 
-class _Batch(beam.DoFn):
+def _provenance(sources: list[tuple[int, int, int]]) -> Array:
+    unit, source, row = np.array(sources, np.int64).reshape(-1, 3).T
+    return provenance(len(sources), unit=unit, source=source, row=row)
+
+
+class _Gather(beam.DoFn):
     """Holds elements by split until there are enough. Elements that are batches pass through."""
 
     def start_bundle(self) -> None:
@@ -30,13 +40,11 @@ class _Batch(beam.DoFn):
 
     def hold(self, element: Any, split: str, size: int) -> list[Any] | None:
         self._held[split].append(element)
-        self._size += size + 32
+        self._size += size + _ELEMENT_COST
         return self._release() if self._size >= BLOCK else None
 
     def _release(self) -> list[Any]:
-        batches = [self.combine(elements) for elements in self._held.values()]
-        for batch, split in zip(batches, self._held):
-            batch.trail.split = split
+        batches = [replace(self.combine(held), split=split) for split, held in self._held.items()]
         self.start_bundle()
         return batches
 
@@ -47,20 +55,20 @@ class _Batch(beam.DoFn):
         yield from map(GlobalWindows.windowed_value, self._release())
 
 
-class BatchTexts(_Batch):
+class _GatherTexts(_Gather):
+    """Holds each element as its text and, if it is a dict, itself."""
+
     def __init__(self, text_field: str, on_bad_record: str) -> None:
         self._text_field, self._on_bad_record = text_field, on_bad_record
 
     def process(self, element: Any) -> list[Documents] | None:
-        if isinstance(element, str):
-            return self.hold((element, None), "train", len(element))
         if isinstance(element, Documents):
             return [element]
-        if not isinstance(element, dict):
-            return self.hold((element, None), "train", 0)
-        text = values_of(element, [self._text_field])[0]
+        text, record = element, {}
+        if isinstance(element, dict):
+            text, record = values_of(element, [self._text_field])[0], element
         size = len(text) if isinstance(text, str) else 0
-        return self.hold((text, element), element.get(SPLIT_KEY, "train"), size)
+        return self.hold((text, record), record.get(SPLIT_KEY, "train"), size)
 
     def _reject(self, row: int, place: int, bad: Bad) -> BadRecord:
         if self._on_bad_record == "fail":
@@ -70,18 +78,21 @@ class BatchTexts(_Batch):
             )
         return BadRecord("", None, None, bad.reason, bad.detail)
 
-    def combine(self, elements: list[tuple[Any, dict[str, Any] | None]]) -> Documents:
-        names = dict.fromkeys(name for _, record in elements if record for name in record)
-        kept = tuple(name for name in names if name not in (self._text_field, SPLIT_KEY))
-        columns = [[text for text, _ in elements]]
-        columns += [[record and record.get(name) for _, record in elements] for name in kept]
-        batcher = Batcher(Reading(text_field=self._text_field, keep_fields=kept))
-        zeros = [0] * len(elements)
-        batcher.add(Records(columns, zeros, zeros, 0, is_unicode=False), self._reject)
-        return batcher.take()
+    def combine(self, elements: list[tuple[Any, dict[str, Any]]]) -> Documents:
+        texts, records = zip(*elements)
+        names = dict.fromkeys(name for record in records for name in record)
+        kept = [name for name in names if name not in (self._text_field, SPLIT_KEY, SOURCE_KEY)]
+        columns = [list(texts), *([record.get(name) for record in records] for name in kept)]
+        batcher = Batcher(Reading(text_field=self._text_field, keep_fields=tuple(kept)))
+        numbers = range(len(elements))  # as rows, by which the good ones are known afterwards
+        batcher.add(Records(columns, numbers, numbers, 0, is_unicode=False), self._reject)
+        batch = batcher.take()
+        good = batch.provenance["row"].tolist()
+        sources = [records[i].get(SOURCE_KEY, _NO_SOURCE) for i in good]
+        return replace(batch, provenance=_provenance(sources))
 
 
-class _BatchIds(_Batch):
+class _GatherIds(_Gather):
     def process(self, element: Any) -> list[Tokens] | None:
         if isinstance(element, Tokens):
             return [element]
@@ -96,18 +107,46 @@ class _BatchIds(_Batch):
         ids = Ragged(values.astype(np.uint32), bounds_of([len(one.ids) for one in elements]))
         if not np.array_equal(values, ids.values):
             raise TokenbeamError("Some ids are negative, or do not fit in 32 bits.")
-        names = dict.fromkeys(name for one in elements for name in one.fields)
-        fields = {name: [one.fields.get(name) for one in elements] for name in names}
-        sizes = np.array([one.text_bytes for one in elements], np.int64)
         made_by = {one.tokenizer for one in elements} - {None}
         if len(made_by) > 1:
             raise TokenbeamError("These documents were tokenized by different tokenizers.")
-        batch = Tokens(ids, sizes, fields, Trail.loose(len(ids)), None, next(iter(made_by), None))
+        names = dict.fromkeys(name for one in elements for name in one.fields)
+        batch = Tokens(
+            ids=ids,
+            text_bytes=np.array([one.text_bytes for one in elements], np.int64),
+            fields={name: [one.fields.get(name) for one in elements] for name in names},
+            provenance=_provenance([one.source for one in elements]),
+            tokenizer=next(iter(made_by), None),
+        )
         return batch.leave_out("no_tokens", ids.lengths == 0)
 
 
-def as_batches(elements: PCollection[Any]) -> PCollection[Tokens]:
-    if elements.element_type is Tokens:
+def _batched(elements: PCollection[Any], kind: type, gather: _Gather) -> PCollection[Any]:
+    if elements.element_type is kind:
         return elements
-    batch = beam.ParDo(_BatchIds()).with_output_types(Tokens)  # type: ignore[no-untyped-call]
-    return cast("PCollection[Tokens]", elements | "Batch" >> batch)
+    return cast(
+        "PCollection[Any]", elements | "Batch" >> beam.ParDo(gather).with_output_types(kind)
+    )
+
+
+def as_documents(
+    elements: PCollection[Any], text_field: str = "text", on_bad_record: str = "fail"
+) -> PCollection[Documents]:
+    return _batched(elements, Documents, _GatherTexts(text_field, on_bad_record))
+
+
+def as_tokens(elements: PCollection[Any]) -> PCollection[Tokens]:
+    return _batched(elements, Tokens, _GatherIds())  # type: ignore[no-untyped-call]
+
+
+def _ledger_alone(batch: Any) -> Iterator[Tokens]:
+    if batch.ledger:
+        yield Tokens.empty().noting(replace(batch.ledger, bad=batch.bad_records()))
+
+
+def ledgers_left_behind(elements: PCollection[Any]) -> list[PCollection[Tokens]]:
+    """Empty batches with the ledgers of those that were taken apart further up."""
+    return [
+        batches | f"Ledgers{number}" >> beam.FlatMap(_ledger_alone)
+        for number, batches in enumerate(lineage_of(elements).taken_apart)
+    ]

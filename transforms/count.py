@@ -4,23 +4,23 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.pvalue import PCollection
 
 from tokenbeam.core.batches import Tokens
-from tokenbeam.core.counts import Counts, by_split
+from tokenbeam.core.counts import Counts, totals_by
+from tokenbeam.core.markers import marker_counts
 from tokenbeam.core.options import Layout
 from tokenbeam.core.origin import Origin
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.errors import UsageError
 from tokenbeam.tokenizer.resolve import load_tokenizer
-from tokenbeam.transforms.batching import as_batches
-from tokenbeam.transforms.plumbing.lineage import lineage_of
+from tokenbeam.transforms.batching import as_tokens, ledgers_left_behind
+from tokenbeam.transforms.plumbing.lineage import Lineage, lineage_of
 from tokenbeam.transforms.plumbing.passes import gather
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped
 from tokenbeam.writer.job import markers_for, splits_of
-
-_MARKER_COUNTS = {"none": 0, "bos": 1, "eos": 1, "both": 2}
 
 
 class SumCounts(beam.CombineFn):
@@ -51,9 +51,15 @@ class _CountFn(beam.DoFn):
         self._by, self._origin = by, origin
 
     def process(self, batch: Tokens) -> Iterator[Counts]:
-        splits = list(by_split(batch, self._val_fraction))
-        sources = self._origin.get().sources if self._origin else ()
-        yield Counts.of(batch, self._markers, splits, sources, self._by)
+        counts = Counts.of(batch, self._markers, self._val_fraction)
+        if self._origin:
+            origin = self._origin.get()
+            files = totals_by(origin.source_numbers(batch.provenance), batch, self._markers)
+            counts.files = {origin.sources[number].name: one for number, one in files.items()}
+        if self._by:
+            labels = np.array([str(value) for value in batch.field(self._by)], object)
+            counts.keys = totals_by(labels, batch, self._markers)
+        yield counts
 
 
 class CountTokens(beam.PTransform[PCollection[Any], PCollection[Counts]]):
@@ -83,31 +89,40 @@ class CountTokens(beam.PTransform[PCollection[Any], PCollection[Counts]]):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tokenizer": None}
 
+    def _markers(self, lineage: Lineage) -> int:
+        if self._layout.markers != "auto":
+            return marker_counts(self._layout.markers).total
+        if self._tokenizer is not None:
+            return markers_for(self._layout, load_tokenizer(self._tokenizer)).count
+        if lineage.tokenizer is None:
+            raise UsageError(
+                "CountTokens needs `tokenizer` or `markers` here, to count the markers."
+            )
+        return markers_for(self._layout, lineage.tokenizer).count
+
+    def _check(self, origin: Origin, lineage: Lineage) -> None:
+        splits_of(origin, self._layout)
+        has_field = self._by in (None, *origin.reading.extra_fields) or lineage.is_edited
+        if isinstance(origin, Corpus) and not has_field:
+            raise UsageError(f"To count by {self._by}, name it in ReadDocuments' keep_fields.")
+
     def expand(self, tokens: PCollection[Any]) -> PCollection[Counts]:
         prepare(tokens)
-        lineage, layout = lineage_of(tokens), self._layout
-        mode, origin = layout.markers, lineage.origin
-        if mode == "auto":
-            tokenizer = (
-                lineage.tokenizer if self._tokenizer is None else load_tokenizer(self._tokenizer)
-            )
-            if tokenizer is None:
-                raise UsageError(
-                    "CountTokens needs `tokenizer` or `markers` here, to count the markers."
-                )
-            mode = markers_for(layout, tokenizer).mode
+        lineage = lineage_of(tokens)
+        origin: Shipped[Any] | None = lineage.intact_origin
         if origin:
-            splits_of(origin.get(), layout)
-            if (
-                self._by
-                and isinstance(corpus := origin.get(), Corpus)
-                and self._by not in corpus.reading.extra_fields
-            ):
-                raise UsageError(f"To count by {self._by}, name it in ReadDocuments' keep_fields.")
-        count = _CountFn(_MARKER_COUNTS[mode], layout.val_fraction, self._by, origin)
-        counts = as_batches(tokens) | "Count" >> beam.ParDo(count)
-        if not origin:  # the collection may be empty
-            counts = (counts, tokens.pipeline | "Zero" >> beam.Create([Counts()])) | beam.Flatten()
+            self._check(origin.get(), lineage)
+        elif lineage.origins:
+            origin = Shipped(lineage.origin(), tokens.pipeline)
+        count = _CountFn(self._markers(lineage), self._layout.val_fraction, self._by, origin)
+        counts = as_tokens(tokens) | "Count" >> beam.ParDo(count)
+        if not lineage.is_intact:
+            others = [
+                ledgers | f"CountLedgers{number}" >> beam.Map(Counts.of, 0, 0.0)
+                for number, ledgers in enumerate(ledgers_left_behind(tokens))
+            ]
+            zero = tokens.pipeline | "Zero" >> beam.Create([Counts()])  # if all else is empty
+            counts = (counts, zero, *others) | beam.Flatten()
         total = gather(counts, SumCounts)
         total.element_type = Counts
         return total

@@ -1,37 +1,61 @@
-"""Transforms that take batches apart, for filters and other steps of the user's own."""
+"""Transforms that take batches apart, for Beam steps of the user's own."""
 
-from collections.abc import Iterator
-from typing import Any, cast
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tokenbeam.core.batches import BadRecord, Documents, TokenizedDocument, Tokens
-from tokenbeam.transforms.batching import SPLIT_KEY
+from tokenbeam.core.batches import Batch, Documents, TokenizedDocument, Tokens
+from tokenbeam.core.ledger import BadRecord
+from tokenbeam.select.records import SOURCE_KEY, to_records
+from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
 from tokenbeam.transforms.plumbing.runners import prepare
+
+T = TypeVar("T")
+
+
+def _take_apart(batches: PCollection[Any], split: Callable[[Any], Iterable[T]]) -> PCollection[T]:
+    """The batches' ledgers have no element to go on in, so the lineage says where they are."""
+    prepare(batches)
+    lineage = lineage_of(batches)
+    after = dataclasses.replace(
+        lineage, is_intact=False, tokenizer=None, taken_apart=(*lineage.taken_apart, batches)
+    )
+    return with_lineage(batches | beam.FlatMap(split), after)
+
+
+def _sources(batch: Batch) -> list[tuple[int, int, int]]:
+    return list(batch.provenance[["unit", "source", "row"]].tolist())
 
 
 def _records(batch: Documents) -> Iterator[dict[str, Any]]:
-    split = {} if batch.trail.split == "train" else {SPLIT_KEY: batch.trail.split}
-    for text, *values in zip(batch.texts, *batch.fields.values()):
-        yield {**dict(zip(batch.fields, values)), "text": text, **split}
+    for record, source in zip(to_records(batch), _sources(batch)):
+        record[SOURCE_KEY] = source
+        yield record
 
 
 class ToRecords(beam.PTransform[PCollection[Documents], PCollection[dict[str, Any]]]):
     """Gives each document as a dict of its `text` and kept fields, which `Tokenize` takes.
 
-    A document that is not for training also has `__split__`. Keep it, and it stays in its split.
+    Keep its `__source__`, and the dataset names the document's file and row. A document that is not
+    for training also has `__split__`. Keep that, and it stays in its split.
     """
 
     def expand(self, batches: PCollection[Documents]) -> PCollection[dict[str, Any]]:
-        prepare(batches)
-        return cast("PCollection[dict[str, Any]]", batches | beam.FlatMap(_records))
+        return _take_apart(batches, _records)
 
 
 def _documents(batch: Tokens) -> Iterator[TokenizedDocument]:
-    for i, (size, *values) in enumerate(zip(batch.text_bytes.tolist(), *batch.fields.values())):
+    for i, (size, source) in enumerate(zip(batch.text_bytes.tolist(), _sources(batch))):
         yield TokenizedDocument(
-            batch.ids[i], dict(zip(batch.fields, values)), size, batch.trail.split, batch.tokenizer
+            ids=batch.ids[i],
+            fields={name: values[i] for name, values in batch.fields.items()},
+            text_bytes=size,
+            split=batch.split,
+            tokenizer=batch.tokenizer,
+            source=source,
         )
 
 
@@ -39,12 +63,11 @@ class ToIds(beam.PTransform[PCollection[Tokens], PCollection[TokenizedDocument]]
     """Gives each document's ids as one element, which `CountTokens` and `WriteTokenShards` take."""
 
     def expand(self, batches: PCollection[Tokens]) -> PCollection[TokenizedDocument]:
-        prepare(batches)
-        return cast("PCollection[TokenizedDocument]", batches | beam.FlatMap(_documents))
+        return _take_apart(batches, _documents)
 
 
 def _bad_records(batch: Any) -> Iterator[BadRecord]:
-    yield from (bad.placed(batch.trail) for bad in batch.trail.bad)
+    yield from batch.bad_records()
 
 
 class BadRecords(beam.PTransform[PCollection[Documents | Tokens], PCollection[BadRecord]]):

@@ -8,13 +8,15 @@ import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
 from tokenbeam import storage
-from tokenbeam.blend.blend import CHECK_INGREDIENTS, LIMITS, Blend, Quotas, make_blend
+from tokenbeam.blend.blend import Blend
+from tokenbeam.blend.make import make_blend
+from tokenbeam.blend.passes import CHECK_INGREDIENTS, LIMITS, Sampling
 from tokenbeam.core import monitor
-from tokenbeam.core.batches import Documents, Tokens, Trail
+from tokenbeam.core.batches import Documents, Tokens
 from tokenbeam.core.options import Reading, Selection
-from tokenbeam.core.origin import Origin
+from tokenbeam.core.origin import UnitOrigin
 from tokenbeam.corpus.corpus import Corpus, find_corpus
-from tokenbeam.corpus.pretokenized import read_ids
+from tokenbeam.corpus.pretokenized import IdsBatcher
 from tokenbeam.dataset.reader import dataset_tokenizer
 from tokenbeam.dataset.verify import checked_manifest
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -34,28 +36,29 @@ def _paths(paths: Path | Sequence[Path]) -> list[str]:
     ]
 
 
-def _deal(quotas: Quotas, origin: Shipped[Origin], order: Shipped[list[int]]) -> Iterator[Numbered]:
+def _tasks(sampling: Sampling, order: Shipped[list[int]]) -> Iterator[Numbered]:
     """Each unit to read, with its limit in a mix. With none, the next stage must still be woken."""
-    source = origin.get()
-    limits = source.limits(quotas) if isinstance(source, Blend) else {}
+    limits = sampling.limits()
     yield from enumerate([(unit, limits.get(unit, 0)) for unit in order.get()] or [None])
 
 
-def _units(begin: PBegin, origin: Shipped[Origin], skip: Collection[int]) -> PCollection[Numbered]:
+def _units(
+    begin: PBegin, origin: Shipped[UnitOrigin], skip: Collection[int]
+) -> PCollection[Numbered]:
     source, pipeline = origin.get(), begin.pipeline
     pending = {n: unit.weight for n, unit in enumerate(source.units) if n not in skip}
     order = Shipped(even_order(pending, workers_of(pipeline)), pipeline)
-    quotas = start(pipeline, Quotas())
+    sampling = start(pipeline, Sampling())
     if isinstance(source, Blend):
-        quotas |= RunPass(CHECK_INGREDIENTS, origin, parallel=True)
+        sampling |= RunPass(CHECK_INGREDIENTS, origin, parallel=True)
     if isinstance(source, Blend) and source.shares:
         for step in LIMITS:
-            quotas |= RunPass(step, origin, parallel=source.weight > SMALL)
-    return spread(quotas | "Units" >> beam.FlatMap(_deal, origin, order), len(pending))
+            sampling |= RunPass(step, origin, parallel=source.weight > SMALL)
+    return spread(sampling | "Units" >> beam.FlatMap(_tasks, order), len(pending))
 
 
 def _documents(task: Numbered, corpus: Shipped[Corpus]) -> Iterator[Documents]:
-    yield from corpus.get().read(task[1][0]) if task[1] else [Documents([], {}, Trail.loose(0))]
+    yield from corpus.get().read(task[1][0]) if task[1] else [Documents.empty()]
 
 
 class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
@@ -129,7 +132,9 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
         )
         shipped: Shipped[Any] = Shipped(corpus, begin.pipeline)
         documents = _units(begin, shipped, self._skip) | "Read" >> beam.FlatMap(_documents, shipped)
-        return with_lineage(documents, Lineage(shipped))
+        # A job that hands over its corpus has looked at its special tokens itself.
+        lineage = Lineage((shipped,), is_intact=True, is_unambiguous=self._corpus is not None)
+        return with_lineage(documents, lineage)
 
 
 def _tokens(
@@ -140,12 +145,12 @@ def _tokens(
         yield Tokens.empty()
         return
     unit, limit = task[1]
-    for batch in (
-        source.read(unit, limit)
-        if isinstance(source, Blend)
-        else read_ids(source, unit, vocab_size)
-    ):
-        meter.add(batch.trail.progress, len(batch.ids.values), batch.trail.ends_unit)
+    if isinstance(source, Blend):
+        batches = source.read(unit, limit)
+    else:
+        batches = source.read_with(unit, IdsBatcher(source.reading, vocab_size))
+    for batch in batches:
+        meter.add_batch(batch.position, len(batch.ids.values))
         batch.tokenizer = sha256
         yield batch
 
@@ -181,5 +186,6 @@ class ReadTokens(beam.PTransform[PBegin, PCollection[Tokens]]):
         shipped: Shipped[Any] = Shipped(origin, begin.pipeline)
         read = beam.FlatMap(_tokens, shipped, tokenizer.vocab_size, tokenizer.sha256)
         return with_lineage(
-            _units(begin, shipped, skip) | "Read" >> read, Lineage(shipped, tokenizer)
+            _units(begin, shipped, skip) | "Read" >> read,
+            Lineage((shipped,), is_intact=True, tokenizer=tokenizer),
         )

@@ -1,5 +1,6 @@
 """The transform that turns text into ids."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,14 +11,14 @@ from apache_beam.pvalue import PCollection
 from tokenbeam.core import monitor
 from tokenbeam.core.batches import Documents, Tokens
 from tokenbeam.core.options import Encoding, Reading
-from tokenbeam.core.origin import Origin
+from tokenbeam.core.origin import UnitOrigin
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.special import refuse_ambiguous_text
 from tokenbeam.tokenizer.encode import as_asked, tokenize
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import DEFAULT, load_tokenizer
-from tokenbeam.transforms.batching import BatchTexts
-from tokenbeam.transforms.plumbing.lineage import Lineage, lineage_of, with_lineage
+from tokenbeam.transforms.batching import as_documents
+from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped
 
@@ -26,7 +27,7 @@ class _TokenizeFn(beam.DoFn):
     def __init__(
         self,
         tokenizer: Shipped[FrozenTokenizer],
-        origin: Shipped[Origin] | None,
+        origin: Shipped[UnitOrigin] | None,
         encoding: Encoding,
         skip_bad: bool,
     ) -> None:
@@ -48,7 +49,7 @@ class _TokenizeFn(beam.DoFn):
         amounts = (len(tokens.ids), int(tokens.text_bytes.sum()), len(tokens.ids.values))
         for counter, amount in zip(self._counters, amounts):
             counter.inc(amount)
-        self._meter.add(batch.trail.progress, amounts[2], batch.trail.ends_unit)
+        self._meter.add_batch(batch.position, len(tokens.ids.values))
         yield tokens
 
 
@@ -89,18 +90,15 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Tokens]]):
 
     def expand(self, elements: PCollection[Any]) -> PCollection[Tokens]:
         prepare(elements)
-        origin, tokenizer = lineage_of(elements).origin, load_tokenizer(self._tokenizer)
-        tokenizer = as_asked(tokenizer, self._encoding)
-        if origin and not self._encoding.special_tokens:
-            corpus = origin.get()
-            if isinstance(corpus, Corpus) and not corpus.is_unambiguous:
-                refuse_ambiguous_text(corpus, tokenizer)
+        lineage = lineage_of(elements)
+        origin = lineage.intact_origin
+        tokenizer = as_asked(load_tokenizer(self._tokenizer), self._encoding)
+        is_settled = self._encoding.special_tokens or lineage.is_unambiguous or lineage.has_steps
+        if origin and not is_settled and isinstance(corpus := origin.get(), Corpus):
+            refuse_ambiguous_text(corpus, tokenizer)
         action = self._on_bad_record or (origin.get().reading.on_bad_record if origin else "fail")
-        if elements.element_type is not Documents:
-            batch = beam.ParDo(BatchTexts(self._text_field, action)).with_output_types(Documents)
-            elements |= "Batch" >> batch
         shipped = Shipped(tokenizer, elements.pipeline)
         encode = beam.ParDo(_TokenizeFn(shipped, origin, self._encoding, action == "skip"))
-        return with_lineage(
-            elements | "Encode" >> encode, Lineage(origin, tokenizer, self._encoding)
-        )
+        tokens = as_documents(elements, self._text_field, action) | "Encode" >> encode
+        after = dataclasses.replace(lineage, tokenizer=tokenizer, encoding=self._encoding)
+        return with_lineage(tokens, after)

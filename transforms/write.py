@@ -1,9 +1,8 @@
 """The transform that shuffles tokens and writes them as a dataset."""
 
 import os
-import uuid
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -11,19 +10,19 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenbeam.core.batches import Tokens
-from tokenbeam.core.manifest import Input, Manifest, Source
-from tokenbeam.core.options import Layout, Reading
-from tokenbeam.core.origin import Origin
+from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.options import Layout
+from tokenbeam.core.origin import Collection
 from tokenbeam.errors import UsageError
 from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.resolve import load_tokenizer
-from tokenbeam.transforms.batching import as_batches
+from tokenbeam.transforms.batching import as_tokens, ledgers_left_behind
 from tokenbeam.transforms.plumbing.lineage import lineage_of
 from tokenbeam.transforms.plumbing.passes import RunPass, ToDict, gather
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped
 from tokenbeam.writer import output
-from tokenbeam.writer.collect import Collector, Summary
+from tokenbeam.writer.collect import Summary, collector_for
 from tokenbeam.writer.job import Job, make_job
 from tokenbeam.writer.plan import Plan, start_plan
 from tokenbeam.writer.schedule import schedule
@@ -37,35 +36,20 @@ class _WriteParts(beam.DoFn):
         self._job = job
 
     def start_bundle(self) -> None:
-        self._collector = Collector(self._job.get())
+        self._collector = collector_for(self._job.get())
 
     def process(self, batch: Tokens) -> Iterator[Named]:
-        if batch.trail.unit is None and self._job.get().origin.units:  # every unit was finished
-            yield _NOTHING
-            return
-        summary = self._collector.add(batch)
-        if summary:
+        if summary := self._collector.add(batch):
             yield summary.name, summary
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
-        if not self._job.get().origin.units and (summary := self._collector.finish()):
+        if summary := self._collector.end_bundle():
             yield GlobalWindows.windowed_value((summary.name, summary))
         del self._collector
 
 
 def _plan(summaries: dict[str, Summary | None], job: Shipped[Job]) -> Plan:
     return start_plan(job.get(), filter(None, summaries.values()))
-
-
-def _collection(id_field: str | None) -> Origin:
-    reading = Reading(id_field=id_field)
-    return Origin(
-        identity=uuid.uuid4().hex,
-        inputs=[Input("", reading)],
-        sources=[Source("(collection)", "train", 0, "", 0)],
-        splits=["train"],
-        reading=reading,
-    )
 
 
 class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]]):
@@ -104,9 +88,23 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
         work_dir: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
     ) -> None:
-        given = locals()
         super().__init__()
-        self._layout = Layout(**{field: given[field] for field in Layout.__struct_fields__})
+        self._layout = Layout(
+            format=format,
+            name=name,
+            shard_tokens=shard_tokens,
+            num_shards=num_shards,
+            seed=seed,
+            shuffle=shuffle,
+            markers=markers,
+            bos_token=bos_token,
+            eos_token=eos_token,
+            val_fraction=val_fraction,
+            max_tokens=max_tokens,
+            seq_len=seq_len,
+            packing=packing,
+            pad_token=pad_token,
+        )
         self._output, self._tokenizer, self._id_field = os.fspath(output), tokenizer, id_field
         self._work_dir, self._overwrite = work_dir and os.fspath(work_dir), overwrite
 
@@ -125,11 +123,20 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
                 f"These tokens were made by {lineage.tokenizer.name}, not by {tokenizer.name}."
             )
         tokenizer = as_asked(tokenizer, lineage.encoding)
-        origin = lineage.origin.get() if lineage.origin else _collection(self._id_field)
+        origin = lineage.origin(self._id_field)
         if self._id_field not in (None, origin.reading.id_field):
             raise UsageError("Give id_field to ReadDocuments, which reads it.")
-        places = (self._output, self._work_dir or None)
-        return make_job(origin, tokenizer, self._layout, *places, self._overwrite, lineage.encoding)
+        return make_job(
+            origin,
+            tokenizer,
+            self._layout,
+            self._output,
+            work_dir=self._work_dir or None,
+            overwrite=self._overwrite,
+            encoding=lineage.encoding,
+            has_steps=lineage.has_steps,
+            is_edited=lineage.is_edited,
+        )
 
     def expand(self, tokens: PCollection[Any]) -> PCollection[Manifest]:
         prepare(tokens)
@@ -151,11 +158,24 @@ class RunJob(beam.PTransform[PCollection[Any], PCollection[Manifest]]):
     def expand(self, tokens: PCollection[Any]) -> PCollection[Manifest]:
         job = self._job
         shipped = Shipped(job, tokens.pipeline)
-        write = beam.ParDo(_WriteParts(shipped)).with_output_types(Any)
-        summaries = as_batches(tokens) | "WriteParts" >> write
-        if not job.origin.units:  # the collection may be empty
-            nothing = tokens.pipeline | "Nothing" >> beam.Create([_NOTHING]).with_output_types(Any)
-            summaries = (summaries, nothing) | beam.Flatten()
+
+        def write_parts(batches: PCollection[Tokens], label: str) -> PCollection[Any]:
+            write = beam.ParDo(_WriteParts(shipped)).with_output_types(Any)
+            return cast("PCollection[Any]", batches | label >> write)
+
+        summaries = write_parts(as_tokens(tokens), "WriteParts")
+        if isinstance(job.origin, Collection):
+            # Only summaries are flattened, since a local runner holds all that is flattened.
+            others = [
+                write_parts(ledgers, f"WriteLedgers{number}")
+                for number, ledgers in enumerate(ledgers_left_behind(tokens))
+            ]
+            nothing = beam.Create([_NOTHING]).with_output_types(Any)  # if all else is empty
+            summaries = (
+                summaries,
+                tokens.pipeline | "Nothing" >> nothing,
+                *others,
+            ) | beam.Flatten()
         state: PCollection[Any] = gather(summaries, ToDict) | "Plan" >> beam.Map(_plan, shipped)
         for number, (step, parallel) in enumerate(schedule(job), 1):
             state |= f"{number}.{step.name}" >> RunPass(step, shipped, parallel)

@@ -13,6 +13,6 @@ def read_texts(*inputs, workers=1, unit_bytes=None, **reading):
     found = [
         row
         for b in batches
-        for row in zip(b.trail.sources.tolist(), b.trail.places.tolist(), b.texts)
+        for row in zip(b.provenance["source"].tolist(), b.provenance["place"].tolist(), b.texts)
     ]
     return [text for *_, text in sorted(found)]

@@ -146,7 +146,7 @@ def test_configs_and_splits_are_those_of_the_datasets_library(hub, layout, name,
     oracle = datasets.load_dataset(repo, name, streaming=True)
     corpus, found = find_corpus([f"hf://datasets/{repo}"], selection=Selection(name), workers=1), {}
     for batch in (batch for n in range(len(corpus.units)) for batch in corpus.read(n)):
-        found.setdefault(batch.trail.split, []).extend(batch.texts)
+        found.setdefault(batch.split, []).extend(batch.texts)
     assert found == {
         our_name(split): [row["text"] for row in rows] for split, rows in oracle.items()
     }

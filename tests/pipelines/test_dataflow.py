@@ -71,7 +71,8 @@ def test_beams_options_override_the_defaults(cli, dataflow, bucket):
 
 def test_the_request_stays_small_for_100000_files(cli, dataflow, gcs, monkeypatch):
     bucket, walk = gcs.bucket(), GcsStore.walk
-    write(f"{bucket}/in/part-000000.jsonl", data := jsonl(TEXTS[:5]))
+    for sampled in (0, 33_334, 66_668):
+        write(f"{bucket}/in/part-{sampled:06d}.jsonl", data := jsonl(TEXTS[:5]))
     files = [
         storage.File(f"{bucket}/in/part-{n:06d}.jsonl", len(data), "1") for n in range(100_000)
     ]

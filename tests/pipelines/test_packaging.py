@@ -35,7 +35,9 @@ def test_the_main_job_runs_beside_a_users_own_packages(kind, corpus, out, tmp_pa
     words = with_tokenizer(["tokenize", corpus, "--output", out])
     subprocess.run([Path(python).with_name("tokenbeam"), *words], check=True, env=decoys)
     assert sorted(documents(out)) == sorted(reference(TEXTS))
-    bare = subprocess.run([python, "-c", "import transforms"], env=decoys, capture_output=True)
+    bare = subprocess.run(
+        [python, "-c", "import transforms"], env=decoys, cwd="/", capture_output=True
+    )
     assert b"not ours" in bare.stderr
     script = "import tokenbeam.transforms as t; print(t.__file__)"
     found = Path(subprocess.check_output([python, "-c", script], cwd=tmp_path, text=True).strip())

@@ -98,7 +98,7 @@ def test_two_jobs_cannot_make_a_mixed_dataset(
         return call
 
     monkeypatch.setattr(ShardWriter, "write", interrupted(ShardWriter.write))
-    monkeypatch.setattr(finish, "_manifest", interrupted(finish._manifest))
+    monkeypatch.setattr(finish, "make_manifest", interrupted(finish.make_manifest))
     with pytest.raises(TokenbeamError, match=r"Another job|other inputs"):
         build(corpus, out, num_shards=3)
     assert_whole_or_plainly_not(str(out))

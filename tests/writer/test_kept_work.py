@@ -107,14 +107,14 @@ def test_a_writer_that_pauses_before_its_rename(corpus, tmp_path, out, format, m
             return replace(partial, target)
         held.append((partial, target))
         monkeypatch.undo()
-        real = finish._manifest
+        real = finish.make_manifest
 
         def go_on(*args):
             with pytest.raises(FileNotFoundError):
                 replace(*held[0])
             return real(*args)
 
-        monkeypatch.setattr(finish, "_manifest", go_on)
+        monkeypatch.setattr(finish, "make_manifest", go_on)
         build(corpus, out, seed=1, **job)
         return replace(partial, target)
 

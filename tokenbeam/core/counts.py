@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -11,18 +9,18 @@ import numpy as np
 
 from tokenbeam.core.batches import Tokens
 from tokenbeam.core.hashing import KEYS, content_hashes
-from tokenbeam.core.manifest import Source
+from tokenbeam.core.ledger import sum_counts
 from tokenbeam.core.origin import in_order
+from tokenbeam.core.ragged import Array
 
 
-def by_split(batch: Tokens, val_fraction: float) -> Iterator[tuple[str, Tokens]]:
+def by_split(batch: Tokens, val_fraction: float) -> list[Tokens]:
     """Moves a share of `train` to `val` by content, so that equal documents stay together."""
-    if not val_fraction or batch.trail.split != "train" or not len(batch.ids):
-        yield batch.trail.split, batch
-        return
+    if not val_fraction or batch.split != "train" or not len(batch):
+        return [batch]
     held_out = content_hashes(batch.ids.astype("<u4"))[:, 1] < np.uint64(val_fraction * KEYS)
-    yield "train", batch.take(np.flatnonzero(~held_out))
-    yield "val", batch.take(np.flatnonzero(held_out))
+    val = msgspec.structs.replace(batch.take(np.flatnonzero(held_out)), split="val")
+    return [batch.take(np.flatnonzero(~held_out)), val]
 
 
 class Totals(msgspec.Struct):
@@ -33,11 +31,31 @@ class Totals(msgspec.Struct):
     text_tokens: int = 0
     tokens: int = 0
 
+    @classmethod
+    def of(cls, batch: Tokens, markers: int) -> Totals:
+        text_tokens = len(batch.ids.values)
+        tokens = text_tokens + markers * len(batch)
+        return cls(len(batch), int(batch.text_bytes.sum()), text_tokens, tokens)
+
     def add(self, other: Totals) -> None:
         self.documents += other.documents
         self.bytes += other.bytes
         self.text_tokens += other.text_tokens
         self.tokens += other.tokens
+
+
+def totals_by(labels: Array, batch: Tokens, markers: int) -> dict[Any, Totals]:
+    """The totals of the documents with each label."""
+    if not len(batch):
+        return {}
+    found, members = np.unique(labels, return_inverse=True)
+    sums = np.zeros((len(found), 3), np.int64)
+    amounts = np.stack([np.ones(len(batch), np.int64), batch.text_bytes, batch.ids.lengths], 1)
+    np.add.at(sums, members, amounts)
+    return {
+        label: Totals(documents, size, tokens, tokens + markers * documents)
+        for label, (documents, size, tokens) in zip(found.tolist(), sums.tolist())
+    }
 
 
 def _add_all(target: dict[str, Totals], more: dict[str, Totals]) -> None:
@@ -56,47 +74,23 @@ class Counts(msgspec.Struct):
     spelled_special: int = 0  # documents in which a special token stayed text
 
     @classmethod
-    def of(
-        cls,
-        batch: Tokens,
-        markers: int,
-        splits: Sequence[tuple[str, Tokens]],
-        sources: Sequence[Source] = (),
-        key: str | None = None,
-    ) -> Counts:
-        """Counts one batch, which `splits` divides."""
-
-        def totals(lengths: Any, sizes: Any) -> Totals:
-            text_tokens = int(lengths.sum())
-            tokens = text_tokens + markers * len(lengths)
-            return Totals(len(lengths), int(sizes.sum()), text_tokens, tokens)
-
-        def grouped(labels: Any) -> Iterator[tuple[Any, Totals]]:
-            order = np.argsort(labels, kind="stable")
-            found, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
-            lengths, sizes = (
-                np.add.reduceat(a[order], starts) for a in (batch.ids.lengths, batch.text_bytes)
-            )
-            for label, n, size, length in zip(
-                *(a.tolist() for a in (found, counts, sizes, lengths))
-            ):
-                yield label, Totals(n, size, length, length + markers * n)
-
-        counts = cls(skipped=dict(batch.trail.skipped), repaired=batch.trail.repaired)
-        counts.spelled_special = batch.trail.spelled_special
-        counts.splits = {name: totals(part.ids.lengths, part.text_bytes) for name, part in splits}
-        if sources and len(batch.ids):
-            counts.files = {sources[n].name: one for n, one in grouped(batch.trail.sources)}
-        if key and len(batch.ids):
-            counts.keys = dict(grouped(np.array([str(v) for v in batch.field(key)], object)))
-        return counts
+    def of(cls, batch: Tokens, markers: int, val_fraction: float) -> Counts:
+        """Counts one batch, by split."""
+        parts, ledger = by_split(batch, val_fraction), batch.ledger
+        return cls(
+            splits={
+                one.split: Totals.of(one, markers) for one in parts if one.position or len(one)
+            },
+            skipped=ledger.skipped,
+            repaired=ledger.repaired,
+            spelled_special=ledger.spelled_special,
+        )
 
     def add(self, other: Counts) -> None:
         _add_all(self.splits, other.splits)
         _add_all(self.files, other.files)
         _add_all(self.keys, other.keys)
-        if other.skipped:
-            self.skipped = dict(sorted((Counter(self.skipped) + Counter(other.skipped)).items()))
+        self.skipped = sum_counts(self.skipped, other.skipped)
         self.repaired += other.repaired
         self.spelled_special += other.spelled_special
 

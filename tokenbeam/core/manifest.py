@@ -27,6 +27,7 @@ class Input(msgspec.Struct, frozen=True):
     config: str | None = None
     commit: str | None = None
     encoding: Encoding = msgspec.field(default_factory=Encoding)
+    edited: bool = False  # a step of the user's may have changed its texts
 
 
 class Source(msgspec.Struct, frozen=True, gc=False):
@@ -130,6 +131,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     markers: str
     tokenizer: TokenizerInfo
     skipped: dict[str, int]
+    accounts_complete: bool = True  # every record that was read is written, or in `skipped`
     repaired: int
     spelled_special: int = 0
     options: Layout

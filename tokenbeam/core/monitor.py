@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+from tokenbeam.core.batches import Position
+
 Report = tuple[str, int, int, int]  # a stage, and what to add to its work, tokens and total
 _listeners: list[Callable[[Report], None]] = []
 
@@ -21,6 +23,10 @@ class Meter:
 
     def __init__(self, stage: str) -> None:
         self._stage, self._done, self._tokens, self._due = stage, 0, 0, 0.0
+
+    def add_batch(self, position: Position | None, tokens: int) -> None:
+        if position:
+            self.add(position.progress, tokens, flush=position.ends_unit)
 
     def add(self, done: int, tokens: int, flush: bool = False) -> None:
         self._done, self._tokens = self._done + done, self._tokens + tokens

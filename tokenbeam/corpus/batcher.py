@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenbeam.core.batches import BadRecord, Documents, Trail
+from tokenbeam.core.batches import Documents, provenance
 from tokenbeam.core.hashing import scramble
+from tokenbeam.core.ledger import BadRecord, Ledger
 from tokenbeam.core.options import Reading
 from tokenbeam.corpus.filetypes.scan import BLOCK, Bad, Records, too_large
 from tokenbeam.corpus.ids import LONG_ID, long_ids
@@ -16,7 +17,8 @@ from tokenbeam.corpus.ids import LONG_ID, long_ids
 def repaired(text: str) -> str:
     """The same object, unless it holds a lone surrogate, which becomes U+FFFD."""
     try:
-        text.isascii() or text.encode()
+        if not text.isascii():
+            text.encode()
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text
@@ -25,7 +27,7 @@ def repaired(text: str) -> str:
 class Batcher:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self.wanted = reading.max_documents  # still to be read, if there is a limit
+        self._wanted = reading.max_documents  # still to be read, if there is a limit
         self._clear()
 
     def _clear(self) -> None:
@@ -40,6 +42,10 @@ class Batcher:
     @property
     def full(self) -> bool:
         return self.size >= BLOCK // 2 or len(self._bad) > 1000
+
+    @property
+    def has_enough(self) -> bool:
+        return self._wanted == 0
 
     def add(
         self,
@@ -59,7 +65,7 @@ class Batcher:
             records.is_unicode
             and set(map(type, texts)) == {str}
             and all(texts)
-            and (self.wanted is None and max(map(len, texts)) * 4 <= limit)
+            and (self._wanted is None and max(map(len, texts)) * 4 <= limit)
         ):
             columns, rows, places = records.columns, records.rows, records.places
         else:
@@ -77,14 +83,15 @@ class Batcher:
         texts, limit = records.columns[0], self._reading.max_document_bytes
         kept: list[int] = []
         for i, text in enumerate(texts):
-            if len(kept) == self.wanted:
+            if len(kept) == self._wanted:
                 break
             if isinstance(text, str):
                 texts[i] = repaired(text)
                 if len(text) * 4 > limit and len(texts[i].encode()) > limit:
                     text = too_large(limit)
                 elif text:
-                    self._repaired += texts[i] is not text
+                    if texts[i] is not text:
+                        self._repaired += 1
                     kept.append(i)
                     continue
             if text is None or (isinstance(text, str) and not text):
@@ -95,22 +102,22 @@ class Batcher:
                 text = Bad("not_text", f"{self._reading.text_field!r} is a {kind}, not text")
             self._bad.append(reject(records.rows[i], records.places[i], text))
             self._skipped[text.reason] += 1
-        if self.wanted is not None:
-            self.wanted -= len(kept)
+        if self._wanted is not None:
+            self._wanted -= len(kept)
         return kept
 
     def take(self) -> Documents:
         sources, salts, counts = np.array(self._files, np.uint64).reshape(-1, 3).T
         counts, places = counts.astype(np.int64), np.array(self._places, np.uint64)
-        trail = Trail(
-            np.repeat(sources, counts),
-            np.array(self._rows, np.int64),
-            places,
-            scramble(places) ^ np.repeat(salts, counts),
-            skipped=self._skipped,
-            repaired=self._repaired,
-            bad=self._bad,
+        table = provenance(
+            len(places),
+            source=np.repeat(sources, counts),
+            row=self._rows,
+            place=places,
+            identity=scramble(places) ^ np.repeat(salts, counts),
         )
+        ledger = Ledger(skipped=dict(self._skipped), bad=self._bad, repaired=self._repaired)
         texts, *others = self._columns
+        fields = dict(zip(self._reading.extra_fields, others))
         self._clear()
-        return Documents(texts, dict(zip(self._reading.extra_fields, others)), trail)
+        return Documents(texts=texts, fields=fields, provenance=table, ledger=ledger)

@@ -3,60 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
-
-import msgspec
+from typing import TypeVar
 
 from tokenbeam import storage
-from tokenbeam.core.batches import BadRecord, Documents, Trail
-from tokenbeam.core.coverage import Coverage
-from tokenbeam.core.hashing import fingerprint, hash_text
+from tokenbeam.core.batches import Batch, Documents
+from tokenbeam.core.hashing import fingerprint
 from tokenbeam.core.options import Reading, Selection
-from tokenbeam.core.origin import Origin, in_order
-from tokenbeam.corpus.batcher import Batcher
+from tokenbeam.core.origin import UnitOrigin, in_order
 from tokenbeam.corpus.filetypes import get_file_type, records_of
-from tokenbeam.corpus.filetypes.scan import Bad, Records, Scan
+from tokenbeam.corpus.filetypes.scan import Bad, Records
 from tokenbeam.corpus.matching.match import Matcher
-from tokenbeam.corpus.units import Unit, cut_units, scan_of, weight_of
+from tokenbeam.corpus.reading import BatchMaker, TextBatcher, check_unchanged, read_unit
+from tokenbeam.corpus.units import FileUnit, cut_units, scan_of
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.storage import File
 
-_FETCHED_FILES = 32
-_MOST_RECOUNTED = {True: 4 << 30, False: 256 << 20}  # bytes, by whether the file is local
+B = TypeVar("B", bound=Batch)
 
 
-def check_unchanged(file: File) -> None:
-    if not file.uri.startswith("hf://") and storage.stat(file.uri) != file:
-        raise TokenbeamError(
-            f"{file.uri} changed while the job ran. Run it again once it is settled."
-        )
-
-
-def _fetch_if_small(scan: Scan) -> None:
-    if scan.is_small_text:
-        scan.content = storage.read(scan.file.uri, 0, scan.file.size)
-        check_unchanged(scan.file)
-
-
-def _reject(scan: Scan, row: int, place: int, bad: Bad) -> BadRecord:
-    file, offset = scan.file, scan.byte_offset(place)
-    if scan.reading.on_bad_record == "skip":
-        return BadRecord(file.uri, row, offset, bad.reason, bad.detail)
-    check_unchanged(file)
-    line: int | None = row
-    if offset and scan.start:  # `row` counts from the start of the range
-        line = None
-        if offset <= _MOST_RECOUNTED[storage.is_local(file.uri)]:
-            blocks = storage.read_blocks(File(file.uri, offset))
-            line = 1 + sum(bytes(block).count(b"\n") for block in blocks)
-    record = BadRecord(file.uri, line, offset, bad.reason, bad.detail)
-    raise record.error("line" if scan.rows_are_lines else "record")
-
-
-class Corpus(Origin, kw_only=True):
-    units: Sequence[Unit] = ()
-    is_unambiguous: bool = False  # its special tokens have been looked at
+class Corpus(UnitOrigin, kw_only=True):
+    units: Sequence[FileUnit]
 
     def file(self, source: int) -> File:
         return self.sources[source].file(self.inputs)
@@ -68,40 +35,13 @@ class Corpus(Origin, kw_only=True):
     def to_cover(self) -> list[str]:
         return [] if self.reading.max_documents else [source.name for source in self.sources]
 
-    def scans(self, number: int) -> Iterator[tuple[int, Scan]]:
-        """Small files are fetched some at a time, so that their waits overlap."""
+    def read_with(self, number: int, maker: BatchMaker[B]) -> Iterator[B]:
         unit = self.units[number]
-        for at in range(0, len(unit.sources), _FETCHED_FILES):
-            sources = unit.sources[at : at + _FETCHED_FILES]
-            scans = [scan_of(self.file(source), self.reading, unit) for source in sources]
-            storage.overlapped(scans[0].file.uri, _fetch_if_small, scans)
-            yield from zip(sources, scans)
+        return read_unit(number, unit, self.sources, self.inputs, self.reading, maker)
 
     def read(self, number: int) -> Iterator[Documents]:
-        """One unit's documents. The last batch says so, and may be empty."""
-        batcher, tracker = Batcher(self.reading), Tracker(self, number)
-
-        def take(ends_run: bool = False, ends_unit: bool = False) -> Documents:
-            batch = batcher.take()
-            tracker.mark(batch.trail, ends_run, ends_unit)
-            return batch
-
-        for source, scan in self.scans(number):
-            salt, reject = hash_text(self.sources[source].name), functools.partial(_reject, scan)
-            taken = 0
-            for records in records_of(scan):
-                if tracker.jumps_to(scan):
-                    yield take(ends_run=True)
-                taken += len(records.rows)
-                batcher.add(records, reject, source, salt)
-                if batcher.wanted == 0:
-                    break
-                if batcher.full:
-                    yield take()
-            tracker.passed(scan, taken)
-            if batcher.wanted == 0:
-                break
-        yield take(ends_unit=True)
+        """One unit's documents."""
+        return self.read_with(number, TextBatcher(self.reading))
 
     def check_fields(self) -> None:
         """Fails at once on a field that the first records lack, even if bad records are skipped."""
@@ -119,46 +59,6 @@ class Corpus(Origin, kw_only=True):
         for field, values in zip(scan.fields[1:], columns[1:]):
             if any(isinstance(text, str) for text in texts) and all(v is None for v in values):
                 raise TokenbeamError(f"{scan.file.uri}: its first records have no field {field!r}.")
-
-
-class Tracker:
-    """Follows one unit's reading, and notes on each batch where it stands."""
-
-    def __init__(self, corpus: Corpus, number: int) -> None:
-        self._corpus, self._number, self._unit = corpus, number, corpus.units[number]
-        self._scan: Scan | None = None
-        self._run: int | None = None
-        self._batches = self._passed = self._reported = self._lines = 0
-        self._covered: list[Coverage] = []
-
-    def jumps_to(self, scan: Scan) -> bool:
-        """Whether the scan's latest records lie apart from those before."""
-        before, self._scan, self._run = self._run, scan, scan.stripe.run
-        return before is not None and before != self._run
-
-    def passed(self, scan: Scan, records: int | None = None) -> None:
-        """Ends a file. Without `records`, its spans count them."""
-        if scan.content is None:  # or else it was checked when it was fetched
-            check_unchanged(scan.file)
-        if records is None:
-            records = sum(stop - start for start, stop in scan.spans)
-        source = self._unit.sources[len(self._covered)]
-        self._covered.append(Coverage(source, scan.spans, scan.end, records))
-        self._passed += scan.file.size
-        self._scan, self._lines = None, scan.lines
-
-    def mark(self, trail: Trail, ends_run: bool = False, ends_unit: bool = False) -> None:
-        unit, done = self._unit, self._unit.weight
-        if not ends_unit:
-            read = self._passed + (self._scan.position - unit.start if self._scan else 0)
-            file = msgspec.structs.replace(self._corpus.file(unit.sources[0]), size=read)
-            done = min(done, weight_of(file, self._corpus.reading) // unit.stripe[1])
-        trail.unit, trail.number, trail.lines = self._number, self._batches, self._lines
-        trail.split = self._corpus.sources[unit.sources[0]].split
-        trail.ends_run, trail.ends_unit, trail.continues = ends_run, ends_unit, unit.continues
-        trail.covered = self._covered if ends_unit else []
-        trail.progress = max(0, done - self._reported)
-        self._batches, self._reported = self._batches + 1, self._reported + trail.progress
 
 
 def find_corpus(

@@ -6,13 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenbeam.core.batches import Tokens, Trail
-from tokenbeam.core.hashing import hash_text, scramble
+from tokenbeam.core.batches import Tokens, provenance
+from tokenbeam.core.hashing import scramble
+from tokenbeam.core.options import Reading
 from tokenbeam.core.ragged import Ragged, bounds_of, from_arrow
-from tokenbeam.corpus.corpus import Corpus, Tracker
+from tokenbeam.corpus.filetypes.scan import Scan
 from tokenbeam.corpus.ids import LONG_ID, long_ids
 from tokenbeam.errors import TokenbeamError
 
+Block = tuple[int, list[pa.Array]]  # the count of rows before, and a column for each field
 # Columns by which trainers leave tokens out of the loss.
 _LABELS = ("labels", "label_ids")
 _MASKS = (
@@ -72,37 +74,42 @@ def _check_masks(ids: pa.Array, masks: list[pa.Array], uri: str, before: int) ->
             )
 
 
-def read_ids(corpus: Corpus, number: int, vocab_size: int) -> Iterator[Tokens]:
-    """One unit's rows, each as a document."""
-    tracker, extra = Tracker(corpus, number), corpus.reading.extra_fields
+class IdsBatcher:
+    """Makes a batch of each block of rows, and a document of each row."""
 
-    def end(ends_run: bool = False, ends_unit: bool = False) -> Tokens:
-        batch = Tokens.empty()
-        tracker.mark(batch.trail, ends_run, ends_unit)
-        return batch
+    has_enough = False
 
-    for source, scan in corpus.scans(number):
-        slices = scan.type.read_columns
-        if slices is None:
+    def __init__(self, reading: Reading, vocab_size: int) -> None:
+        self._reading, self._vocab_size = reading, vocab_size
+        self._batch: Tokens | None = None
+
+    @property
+    def full(self) -> bool:
+        return self._batch is not None
+
+    def blocks(self, scan: Scan) -> Iterator[Block]:
+        if scan.type.read_columns is None:
             raise TokenbeamError(
                 f"{scan.file.uri} is not a dataset, nor Parquet or Arrow with ids."
             )
-        salt = np.uint64(hash_text(corpus.sources[source].name))
         scan.fields = (*scan.fields, *_MASKS)
-        for before, (column, *others) in slices(scan):
-            if tracker.jumps_to(scan):
-                yield end(ends_run=True)
-            ids = _ids(column, vocab_size, scan.file.uri, before)
-            _check_masks(column, others[len(extra) :], scan.file.uri, before)
-            rows = before + 1 + np.arange(len(ids))
-            trail = Trail(np.full(len(ids), source), rows, rows, scramble(rows) ^ salt)
-            tracker.mark(trail)
-            fields = {field: other.to_pylist() for field, other in zip(extra, others)}
-            if corpus.reading.id_field and (long := long_ids(fields[corpus.reading.id_field])):
-                raise TokenbeamError(
-                    f"{scan.file.uri}, record {rows[long[0]]:,}: {LONG_ID.detail}."
-                )
-            batch = Tokens(ids, np.zeros_like(rows), fields, trail)
-            yield batch.leave_out("empty", ids.lengths == 0)
-        tracker.passed(scan)
-    yield end(ends_unit=True)
+        return scan.type.read_columns(scan)
+
+    def add_block(self, block: Block, scan: Scan, source: int, salt: int) -> int:
+        before, (column, *others) = block
+        uri, names, id_field = scan.file.uri, self._reading.extra_fields, self._reading.id_field
+        ids = _ids(column, self._vocab_size, uri, before)
+        _check_masks(column, others[len(names) :], uri, before)
+        rows = before + 1 + np.arange(len(ids))
+        fields = {name: other.to_pylist() for name, other in zip(names, others)}
+        if id_field and (long := long_ids(fields[id_field])):
+            raise TokenbeamError(f"{uri}, record {rows[long[0]]:,}: {LONG_ID.detail}.")
+        identities = scramble(rows) ^ np.uint64(salt)
+        table = provenance(len(ids), source=source, row=rows, place=rows, identity=identities)
+        batch = Tokens(ids=ids, text_bytes=np.zeros_like(rows), fields=fields, provenance=table)
+        self._batch = batch.leave_out("empty", ids.lengths == 0)
+        return len(ids)
+
+    def take(self) -> Tokens:
+        batch, self._batch = self._batch, None
+        return Tokens.empty() if batch is None else batch

@@ -8,6 +8,7 @@ from tokenbeam import storage
 from tokenbeam.core.options import Reading
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.filetypes import records_of
+from tokenbeam.corpus.filetypes.scan import Bad
 from tokenbeam.corpus.units import scan_of, type_of
 from tokenbeam.errors import UsageError
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -35,7 +36,8 @@ def _first_texts(corpus: Corpus, file: storage.File) -> list[str]:
     for records in records_of(scan):
         texts += [text for text in records.columns[0] if isinstance(text, str) and text]
         size += records.size
-        if len(texts) >= _ENOUGH_DOCUMENTS or size >= _ENOUGH_BYTES:
+        is_bad = any(isinstance(text, Bad) for text in records.columns[0])  # and perhaps endless
+        if len(texts) >= _ENOUGH_DOCUMENTS or size >= _ENOUGH_BYTES or is_bad:
             break
     return texts
 

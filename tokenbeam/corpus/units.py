@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from tokenbeam import storage
 from tokenbeam.core.hashing import fingerprint, settings_of
 from tokenbeam.core.options import Reading
-from tokenbeam.core.origin import UnitInfo, unit_size
+from tokenbeam.core.origin import Unit, unit_size
 from tokenbeam.corpus.filetypes import get_file_type
 from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.scan import Scan, Stripe
@@ -20,7 +20,7 @@ _MOST_FOOTERS = 2000
 _FILE_COST = 4000  # opening a file takes as long as tokenizing this many bytes
 
 
-class Unit(UnitInfo, kw_only=True):
+class FileUnit(Unit, kw_only=True):
     """Whole files, or of one file a range of bytes and a stripe of that."""
 
     sources: list[int]
@@ -35,7 +35,7 @@ def type_of(file: File, reading: Reading) -> tuple[FileType, str | None]:
     return get_file_type(reading.file_type or by_name or ""), codec
 
 
-def scan_of(file: File, reading: Reading, unit: Unit | None = None) -> Scan:
+def scan_of(file: File, reading: Reading, unit: FileUnit | None = None) -> Scan:
     file_type, codec = type_of(file, reading)
     if unit is None:
         return Scan(file, file_type, codec, reading)
@@ -57,7 +57,7 @@ class _Cutter:
 
     def stripes(
         self, number: int, weight: int, start: int = 0, stop: int | None = None
-    ) -> list[Unit]:
+    ) -> list[FileUnit]:
         """A stripe passes over the others' data, so there are several only if cores would idle."""
         file_type, codec = type_of(self.files[number], self.reading)
         passes_quickly = file_type.skips_quickly and codec not in ("bz2", "xz")
@@ -67,13 +67,13 @@ class _Cutter:
         count = max(1, min(wanted, _MOST_STRIPES, self.workers, weight // self.size))
         run = min(self.size, weight // (4 * count)) + 1 if count > 1 else 1
         return [
-            Unit(
+            FileUnit(
                 name="", weight=weight // count, sources=[number], start=start, stop=stop, stripe=s
             )
             for s in ((n, count, run) for n in range(count))
         ]
 
-    def split(self, number: int) -> list[Unit]:
+    def split(self, number: int) -> list[FileUnit]:
         """Cuts a file that is larger than a unit."""
         file, weight = self.files[number], self.weights[number]
         scan = scan_of(file, self.reading)
@@ -81,7 +81,7 @@ class _Cutter:
         if scan.type.can_cut_at_lines and scan.type.can_cut_at_lines(scan):
             cuts = sorted({file.size * i // count for i in range(count + 1)})
             return [
-                Unit(name="", weight=b - a, sources=[number], start=a, stop=b, continues=a > 0)
+                FileUnit(name="", weight=b - a, sources=[number], start=a, stop=b, continues=a > 0)
                 for a, b in pairwise(cuts)
             ]
         if scan.type.group_starts and self.few_large:
@@ -93,15 +93,15 @@ class _Cutter:
             return units
         return self.stripes(number, weight)
 
-    def cut(self, splits: list[str]) -> Iterator[Unit]:
+    def cut(self, splits: list[str]) -> Iterator[FileUnit]:
         large = [n for n, weight in enumerate(self.weights) if weight > self.size]
         pieces = dict(zip(large, storage.overlapped(self.files[0].uri, self.split, large)))
-        group = Unit(name="", weight=0, sources=[])
+        group = FileUnit(name="", weight=0, sources=[])
         for number, weight in enumerate(self.weights):
             overflows = group.weight + weight > self.size
             if group.sources and (overflows or splits[number] != splits[number - 1]):
                 yield group
-                group = Unit(name="", weight=0, sources=[])
+                group = FileUnit(name="", weight=0, sources=[])
             if number in pieces:
                 yield from pieces[number]
             else:
@@ -118,14 +118,14 @@ def cut_units(
     reading: Reading,
     workers: int,
     size: int | None = None,
-) -> list[Unit]:
+) -> list[FileUnit]:
     cutter = _Cutter(files, reading, workers, size)
     if reading.max_documents:  # only a single reader can tell which documents are the first
         units = []
         for split in dict.fromkeys(splits):
             numbers = [n for n, other in enumerate(splits) if other == split]
             weight = min(sum(cutter.weights[n] for n in numbers), reading.max_documents * 4000)
-            units.append(Unit(name="", weight=weight, sources=numbers))
+            units.append(FileUnit(name="", weight=weight, sources=numbers))
     else:
         units = list(cutter.cut(splits))
     # A unit with no bad record is the same either way, so a run that skips them keeps earlier work.

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from tokenbeam.core.batches import BadRecord, Documents, Tokens
+from tokenbeam.core.batches import Documents, Tokens
+from tokenbeam.core.ledger import BadRecord, Ledger
 from tokenbeam.core.options import Encoding
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -14,6 +15,17 @@ from tokenbeam.tokenizer.spelled import spellings
 
 def as_asked(tokenizer: FrozenTokenizer, encoding: Encoding) -> FrozenTokenizer:
     return msgspec.structs.replace(tokenizer, keeps_special=encoding.special_tokens == "keep")
+
+
+def _failure(
+    batch: Documents, number: int, message: str, file_of: Callable[[int], str]
+) -> BadRecord:
+    detail = f"the tokenizer failed on it ({message})"
+    if batch.position is None:
+        return BadRecord("An element", None, None, "tokenizer_failed", detail)
+    source, row, place = batch.provenance[["source", "row", "place"]][number].tolist()
+    offset = place if batch.position.mid_file else None
+    return BadRecord(file_of(source), row, offset, "tokenizer_failed", detail)
 
 
 def tokenize(
@@ -26,21 +38,23 @@ def tokenize(
     """Leaves out, and counts, documents that have no tokens or that the tokenizer fails on."""
     engine = load_engine(tokenizer, encoding.engine == "reference")
     ids, failures = engine.encode(batch.texts)
-    sizes = np.array([len(t) if t.isascii() else len(t.encode()) for t in batch.texts], np.int64)
+    sizes = [len(text) if text.isascii() else len(text.encode()) for text in batch.texts]
     spelled = 0 if tokenizer.keeps_special else len(spellings(tokenizer).find(batch.texts))
-    trail = msgspec.structs.replace(batch.trail, spelled_special=spelled)
-    tokens = Tokens(ids, sizes, batch.fields, trail, None, engine.sha256, engine.name)
+    tokens = Tokens(
+        ids=ids,
+        text_bytes=np.array(sizes, np.int64),
+        provenance=batch.provenance,
+        fields=batch.fields,
+        split=batch.split,
+        ledger=batch.ledger + Ledger(spelled_special=spelled) if spelled else batch.ledger,
+        position=batch.position,
+        tokenizer=engine.sha256,
+        engine=engine.name,
+    )
     if failures:
-        bad = []
-        for i, message in failures.items():
-            row, place = int(trail.rows[i]), int(trail.places[i])
-            detail = f"the tokenizer failed on it ({message})"
-            offset = place if trail.continues else None
-            bad.append(
-                BadRecord(file_of(trail.sources[i]), row, offset, "tokenizer_failed", detail)
-            )
+        bad = [_failure(batch, number, message, file_of) for number, message in failures.items()]
         if not skip_bad:
-            raise bad[0].placed(trail).error()
-        tokens = tokens.leave_out("tokenizer_failed", np.isin(np.arange(len(ids)), list(failures)))
-        tokens.trail.bad = trail.bad + bad
+            raise msgspec.structs.replace(batch, ledger=Ledger(bad=bad)).bad_records()[0].error()
+        failed = np.isin(np.arange(len(batch)), list(failures))
+        tokens = tokens.leave_out("tokenizer_failed", failed).noting(Ledger(bad=bad))
     return tokens.leave_out("no_tokens", tokens.ids.lengths == 0)

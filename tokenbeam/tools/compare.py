@@ -79,6 +79,8 @@ def _originals(manifest: Manifest, source: Source, rows: set[int]) -> Iterator[t
 
 def recheck(folder: str, manifest: Manifest, size: int) -> tuple[int, list[str]]:
     """Compares up to `size` documents of each split. Returns how many, and what differed."""
+    if any(input.edited for input in manifest.inputs):
+        raise TokenbeamError(f"A step may have changed the texts of {folder} since they were read.")
     if not all(input.folder for input in manifest.inputs):
         raise TokenbeamError(f"{folder} does not say where its source files are.")
     sources = read_sources(folder)

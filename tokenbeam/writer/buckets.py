@@ -6,7 +6,7 @@ Their bounds depend on the split's documents alone, and not on the parts that ha
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -19,10 +19,10 @@ from tokenbeam.writer.job import Job
 from tokenbeam.writer.parts import (
     DOCUMENT_COST,
     Part,
-    Pile,
     key_order,
     part_uri,
     read_entries,
+    write_part,
 )
 
 BUCKET_COST = 1 << 25  # best-fit packs a bucket at a time, so this is part of its output
@@ -103,6 +103,7 @@ class Contents:
         room: int = 0,
     ) -> tuple[Array, Array]:
         """Reads the span of each part that holds these ranges. Returns that, and their starts."""
+        starts = starts.astype(np.int64)
         lows = np.full(len(self._parts), np.iinfo(np.int64).max)
         highs = np.zeros(len(self._parts), np.int64)
         np.minimum.at(lows, owners, starts)
@@ -126,7 +127,7 @@ class Contents:
         dtype, owners = self._job.part_dtype, self._owners[numbers]
         return self._fetch(lambda part: part.tokens_at, dtype, owners, starts, lengths, room)
 
-    def ids(self) -> Ragged | None:
+    def document_ids(self) -> Ragged | None:
         if self._job.id_field is None:
             return None
         lengths = self.entries["id_length"]
@@ -137,6 +138,12 @@ class Contents:
         )
         return Ragged(gather(values, starts, lengths[given]).values, bounds_of(lengths))
 
-    def pile(self) -> Pile:
+    def write_part(self, name: str, depth: int) -> Part:
+        """Writes the documents as one new part."""
         tokens, items = ranges(*self.tokens(slice(None)), self.entries["length"])
-        return Pile(self.entries, tokens, items, self.ids())
+
+        def tokens_of(order: Array) -> Iterator[Array]:
+            return tokens.blocks(items[order])
+
+        split, document_ids = self._parts[0].split, self.document_ids()
+        return write_part(self._job, name, split, self.entries, tokens_of, document_ids, depth)

@@ -3,14 +3,14 @@
 import bisect
 import contextlib
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 import msgspec
 
 from tokenbeam import storage
 from tokenbeam.core import monitor
-from tokenbeam.core.batches import BadRecord
 from tokenbeam.core.hashing import fingerprint
+from tokenbeam.core.ledger import BadRecord
 from tokenbeam.core.manifest import (
     REJECTS,
     SOURCES,
@@ -18,7 +18,6 @@ from tokenbeam.core.manifest import (
     Shard,
     Split,
     Stored,
-    TokenizerInfo,
     find_manifest,
 )
 from tokenbeam.core.origin import in_order
@@ -30,6 +29,7 @@ from tokenbeam.errors import AccountsError, TokenbeamError
 from tokenbeam.writer import output
 from tokenbeam.writer.buckets import Bucket
 from tokenbeam.writer.cuts import stream_length
+from tokenbeam.writer.describe import make_manifest
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.parts import part_uri
 from tokenbeam.writer.plan import Plan, require_work
@@ -115,7 +115,7 @@ def _join(job: Job, segments: list[Segment], pieces: list[Written]) -> Shard:
 def _check_stream(plan: Plan, segments: list[Segment], written: list[Written]) -> None:
     """What went into a split's shards must be what was counted when it was read."""
     split = segments[0].split
-    counted = plan.counts.splits[split]
+    counted = plan.totals[split]
     expected = (
         [segment.stop - segment.start for segment in segments],
         counted.documents,
@@ -157,59 +157,21 @@ def _rejects(job: Job, plan: Plan) -> Iterator[bytes]:
         )
 
 
-def _fewer_shards(job: Job, splits: dict[str, Split]) -> Iterator[str]:
-    wanted = job.layout.num_shards or 0
-    name = "train" if "train" in splits else max(splits, key=lambda name: splits[name].tokens)
-    if (count := len(splits[name].shards)) < wanted:
-        cause = "it has no more rows than that"
-        if not job.layout.seq_len:
-            cause = "a shard holds whole documents, and some are longer than an equal share"
-        yield f"The {name} split has {count:,} shards, not {wanted:,}, since {cause}."
+def _write_small_files(job: Job, plan: Plan, manifest: Manifest) -> list[Stored]:
+    extras = job.format.extras(manifest, job.output)
+    output.check_claim(job)
+    if extras:
+        output.claim(job, extras)
+    files = {f"tokenizer/{name}": data for name, data in job.tokenizer.files().items()}
+    files |= {SOURCES: msgspec.json.encode(job.origin.sources), **extras}
 
+    def store(path: str) -> Stored:
+        return storage.retry(output.write, job, path, [files[path]])
 
-def _manifest(job: Job, plan: Plan, splits: dict[str, Split]) -> Manifest:
-    tokenizer, bos, eos = job.tokenizer, job.markers.bos, job.markers.eos
-    pad = job.pad or tokenizer.special.get("pad")
-    inputs = job.origin.inputs
-    if not job.origin.ingredients:  # whose inputs say how they were tokenized
-        inputs = [msgspec.structs.replace(input, encoding=job.encoding) for input in inputs]
-    manifest = Manifest(
-        job=job.id,
-        format=job.layout.format,
-        dtype=job.dtype.name,  # type: ignore[arg-type]
-        markers=job.markers.mode,
-        tokenizer=TokenizerInfo(
-            tokenizer.name,
-            tokenizer.sha256,
-            tokenizer.vocab_size,
-            bos_id=bos.id if bos else None,
-            eos_id=eos.id if eos else None,
-            pad_id=pad.id if pad else None,
-            bos_token=bos.text if bos else None,
-            eos_token=eos.text if eos else None,
-            commit=tokenizer.commit,
-            engine=plan.engine,
-        ),
-        skipped=plan.counts.skipped,
-        repaired=plan.counts.repaired,
-        spelled_special=plan.counts.spelled_special,
-        options=job.layout,
-        inputs=inputs,
-        passed_over=job.origin.passed_over,
-        datasets=plan.ingredients,
-        notes=job.origin.notes,
-        versions=job.versions,
-        splits=splits,
-    )
-    empty = [split for split in job.splits if split not in splits or not splits[split].shards]
-    manifest.notes = [
-        *manifest.notes,
-        *(f"The {split} split is too small to have a shard." for split in empty),
-        *_fewer_shards(job, splits),
-        *job.markers.notes(),
-        *job.format.notes(manifest),
-    ]
-    return manifest
+    stored = storage.overlapped(job.output, store, files)
+    if plan.rejects:
+        stored.append(storage.retry(lambda: output.write(job, REJECTS, _rejects(job, plan))))
+    return stored
 
 
 def _finish(job: Job, plan: Plan, results: list[list[Written]]) -> Manifest:
@@ -217,27 +179,12 @@ def _finish(job: Job, plan: Plan, results: list[list[Written]]) -> Manifest:
     if manifest is None or manifest.job != job.id:  # or else an earlier attempt got this far
         monitor.report("finish")
         written = (one for task in results for one in task)
-        segments = {split: _segments(job, plan, split) for split in plan.buckets}
-        splits = {
-            s: _split(job, plan, found, [next(written) for _ in found])
-            for s, found in segments.items()
-        }
-        manifest = _manifest(job, plan, {split: splits[split] for split in in_order(splits)})
-        files = {f"tokenizer/{name}": data for name, data in job.tokenizer.files().items()}
-        files |= {SOURCES: msgspec.json.encode(job.origin.sources)}
-        extras = job.format.extras(manifest, job.output)
-        output.check_claim(job)
-        if extras:
-            output.claim(job, extras)
-
-        def store(path: str) -> Stored:
-            return storage.retry(output.write, job, path, [files[path]])
-
-        files |= extras
-        manifest.files = storage.overlapped(job.output, store, files)
-        if plan.rejects:
-            rejects = storage.retry(lambda: output.write(job, REJECTS, _rejects(job, plan)))
-            manifest.files.append(rejects)
+        splits = {}
+        for name in plan.buckets:
+            segments = _segments(job, plan, name)
+            splits[name] = _split(job, plan, segments, list(islice(written, len(segments))))
+        manifest = make_manifest(job, plan, {name: splits[name] for name in in_order(splits)})
+        manifest.files = _write_small_files(job, plan, manifest)
         output.finish(job, manifest)
     output.tidy(job)
     return manifest

@@ -12,7 +12,7 @@ import numpy as np
 from tokenbeam import storage
 from tokenbeam.core.hashing import fingerprint, settings_of
 from tokenbeam.core.options import DEFAULT_SHARD_TOKENS, Encoding, Layout
-from tokenbeam.core.origin import Origin, in_order
+from tokenbeam.core.origin import Collection, Origin, in_order
 from tokenbeam.dataset.paths import WORK
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import BARE, get_format
@@ -61,7 +61,7 @@ def splits_of(origin: Origin, layout: Layout) -> list[str]:
         raise UsageError(
             "--val-fraction and --max-tokens apply to a train split, and there is none."
         )
-    return in_order([*origin.splits, *["val"] * bool(layout.val_fraction)])
+    return in_order([*origin.splits, "val"] if layout.val_fraction else origin.splits)
 
 
 class Job(msgspec.Struct, kw_only=True):
@@ -73,6 +73,7 @@ class Job(msgspec.Struct, kw_only=True):
     work: str
     overwrite: bool
     encoding: Encoding
+    is_edited: bool  # a step of the user's may have changed the texts
     layout: Layout
     tokenizer: FrozenTokenizer
     markers: Markers
@@ -113,6 +114,8 @@ def make_job(
     work_dir: str | None = None,
     overwrite: bool = False,
     encoding: Encoding | None = None,
+    has_steps: bool = False,
+    is_edited: bool = False,
 ) -> Job:
     """Refuses what cannot be written. Touches no file."""
     output = storage.absolute(output)
@@ -120,7 +123,7 @@ def make_job(
         raise UsageError(
             "Write to a folder or a bucket, then upload that with `tokenbeam publish`."
         )
-    if not origin.units and not layout.shuffle:
+    if isinstance(origin, Collection) and not layout.shuffle:
         raise UsageError("A collection made in a pipeline has no order to keep, so it is shuffled.")
     splits, markers = splits_of(origin, layout), markers_for(layout, tokenizer)
     get_format(layout.format).check(layout, tokenizer.vocab_size, splits)
@@ -130,11 +133,15 @@ def make_job(
     elif layout.packing == "best-fit" and not (pad := tokenizer.special.get("pad", markers.eos)):
         raise UsageError(f"{tokenizer.name} names no padding token. Choose one with --pad-token.")
     encoding = encoding or Encoding()
-    tokens = (settings_of(tokenizer, but=["definition", "name", "commit"]), markers)
+    run = uuid.uuid4().hex
+    # Nothing tells whether a user's function does what it did before, so its work is never reused.
+    steps = run if has_steps else None
+    tokens = (settings_of(tokenizer, but=["definition", "name", "commit"]), markers, steps)
     job = Job(
         id=fingerprint(origin.identity, tokens, settings_of(encoding, but=["engine"]), layout),
         parts_id=fingerprint(tokens, encoding, settings_of(layout, but=_AFTER_PARTS), versions()),
-        run=uuid.uuid4().hex,
+        run=run,
+        is_edited=is_edited,
         encoding=encoding,
         origin=origin,
         output=output,

@@ -8,6 +8,7 @@ be read without the rest.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterable
 from itertools import chain
 
 import msgspec
@@ -21,13 +22,14 @@ from tokenbeam.writer.job import Job
 ENTRY = np.dtype(
     [
         ("key", "<u8"),
+        ("content", "<i8"),  # in a collection: the half of its content's hash that is not the key
         ("row", "<i8"),
-        ("start", "<i8"),
+        ("start", "<u4"),  # of its tokens, among the part's
         ("length", "<i4"),
         ("source", "<i4"),
         ("bytes", "<i4"),
+        ("id_start", "<u4"),
         ("id_length", "<i4"),
-        ("id_start", "<i8"),
     ]
 )
 CELL_BITS = 10
@@ -65,26 +67,17 @@ class Part(msgspec.Struct, gc=False):
         return self.ids_at + self.id_bytes
 
 
-class Pile(msgspec.Struct):
-    """Documents in memory: number `i` has `entries[i]`, `ids[i]`, and `items[i]` of `tokens`."""
-
-    entries: Array
-    tokens: Ragged
-    items: Array
-    ids: Ragged | None
-
-
 def part_uri(job: Job, name: str) -> str:
     return f"{job.work}/parts/{name}"
 
 
 def key_order(entries: Array) -> Array:
-    """By key, then by file and row."""
+    """By key, then by content, file and row."""
     keys = np.ascontiguousarray(entries["key"])
     order = np.argsort(keys)
     ordered = keys[order]
     if (ordered[1:] == ordered[:-1]).any():
-        return np.lexsort((entries["row"], entries["source"], keys))
+        return np.lexsort((entries["row"], entries["source"], entries["content"], keys))
     return order
 
 
@@ -97,25 +90,44 @@ def _cells(keys: Array, depth: int) -> Array:
     return (keys << np.uint64(depth) >> np.uint64(64 - CELL_BITS)).astype(np.int64)
 
 
-def write_part(job: Job, name: str, split: str, pile: Pile, depth: int = 0) -> Part:
-    order = key_order(pile.entries) if job.layout.shuffle else np.arange(len(pile.entries))
-    entries = pile.entries.take(order)
+def write_part(
+    job: Job,
+    name: str,
+    split: str,
+    entries: Array,
+    tokens_of: Callable[[Array], Iterable[Array]],
+    document_ids: Ragged | None,
+    depth: int = 0,
+) -> Part:
+    """`tokens_of` gives the tokens of the documents with some numbers, in blocks."""
+    order = key_order(entries) if job.layout.shuffle else np.arange(len(entries))
+    entries = entries.take(order)
     entries["start"] = bounds_of(entries["length"])[:-1]
-    ids = Ragged.of_bytes([]) if pile.ids is None else pile.ids.take(order)
-    if pile.ids is not None:
-        entries["id_start"], entries["id_length"] = ids.bounds[:-1], ids.lengths
+    id_bytes = np.zeros(0, np.uint8)
+    if document_ids is not None:
+        ordered = document_ids.take(order)
+        entries["id_start"], entries["id_length"] = ordered.bounds[:-1], ordered.lengths
+        id_bytes = ordered.values
     fences = bounds_of(np.bincount(_cells(entries["key"], depth), minlength=1 << CELL_BITS))
-    head = (fences.astype("<u4"), entries.view(np.uint8), ids.values)
+    head = (fences.astype("<u4"), entries.view(np.uint8), id_bytes)
 
     def write() -> storage.Digest:
         # Not synced: parts that outlive their run are checked before they are used again.
-        blocks = chain(head, pile.tokens.blocks(pile.items[order].ravel()))
-        return storage.write(part_uri(job, name), blocks, durable=False)
+        return storage.write(part_uri(job, name), chain(head, tokens_of(order)), durable=False)
 
     digest = storage.retry(write)
-    sizes = (len(entries), int(entries["length"].sum(dtype=np.int64)), len(ids.values), digest.size)
-    prefix = int(entries["key"][0]) >> (64 - depth)
-    return Part(name, split, *sizes, digest.checksum, key_sum(entries["key"]), depth, prefix)
+    return Part(
+        name=name,
+        split=split,
+        documents=len(entries),
+        tokens=int(entries["length"].sum(dtype=np.int64)),
+        id_bytes=len(id_bytes),
+        size=digest.size,
+        checksum=digest.checksum,
+        key_sum=key_sum(entries["key"]),
+        depth=depth,
+        prefix=int(entries["key"][0]) >> (64 - depth),
+    )
 
 
 @functools.lru_cache(2048)
@@ -135,7 +147,6 @@ def read_entries(job: Job, part: Part, low: int = 0, high: int = KEYS - 1) -> Ar
     entries["row"] += part.row_base
     if narrower:
         keys = entries["key"]
-        return entries[
-            np.searchsorted(keys, np.uint64(low)) : np.searchsorted(keys, np.uint64(high), "right")
-        ]
+        start = np.searchsorted(keys, np.uint64(low))
+        return entries[start : np.searchsorted(keys, np.uint64(high), "right")]
     return entries

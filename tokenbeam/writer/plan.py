@@ -3,30 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from tokenbeam import storage
-from tokenbeam.core.counts import Counts
-from tokenbeam.core.coverage import check_coverage
+from tokenbeam.core.counts import Totals
+from tokenbeam.core.ledger import Ledger, check_coverage
 from tokenbeam.core.manifest import Ingredient
+from tokenbeam.core.origin import Collection, UnitOrigin, lines_before
 from tokenbeam.errors import AccountsError, TokenbeamError, listed
 from tokenbeam.writer.buckets import Bucket
-from tokenbeam.writer.collect import Rejects, Summary, read_summary, summary_name
+from tokenbeam.writer.collect import Rejects, Summary, summary_name
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.parts import Part, part_uri
+from tokenbeam.writer.resume import read_summary
 
 
 class Plan(msgspec.Struct):
-    parts: dict[str, list[Part]]
-    counts: Counts
-    rejects: list[tuple[Rejects, int]]  # each with the lines before its unit
+    ledger: Ledger
     ingredients: list[Ingredient]
-    engine: str | None
-    pools: list[Any] = []
+    parts: dict[str, list[Part]] = {}
+    totals: dict[str, Totals] = {}  # by split: what its parts hold
+    rejects: list[tuple[Rejects, int]] = []  # each with the lines before its unit
+    engine: str | None = None
+    quotas: list[Any] = []  # while a budget is applied
     buckets: dict[str, list[Bucket]] = {}
     cuts: dict[str, list[int]] = {}  # where each segment starts, and the last one ends
+
+    def add(self, summary: Summary, lines_before: int = 0) -> None:
+        for part in summary.parts:
+            self.parts.setdefault(part.split, []).append(replace(part, row_base=lines_before))
+        for split, totals in summary.splits.items():
+            self.totals.setdefault(split, Totals()).add(totals)
+        self.rejects += [(file, lines_before) for file in summary.rejects]
+        self.engine = summary.engine or self.engine
 
 
 def _gone(job: Job) -> TokenbeamError:
@@ -39,54 +51,69 @@ def require_work(job: Job, plan: Plan) -> None:
         raise _gone(job)
 
 
-def _check_reading(job: Job, summaries: list[Summary]) -> None:
+def require_documents(job: Job, plan: Plan) -> None:
+    if not plan.parts or ("train" in job.splits and not plan.parts.get("train")):
+        reasons = listed(f"{count:,} {reason}" for reason, count in plan.ledger.skipped.items())
+        raise TokenbeamError(f"There are no documents to train on. Records left out: {reasons}.")
+
+
+def lines_before_uri(job: Job) -> str:
+    """A collection's `lines_before`, which can be too many to hand to every task."""
+    return part_uri(job, f"{job.run}-lines-before")
+
+
+def _check_reading(origin: UnitOrigin, summaries: list[Summary]) -> None:
     """Every record must have been read once, and then have been kept or counted as left out."""
-    names = job.origin.to_cover()
-    check_coverage(names, (one for summary in summaries for one in summary.covered))
-    for summary in summaries if names else ():
+    origin.check_unchanged()
+    names = origin.to_cover()
+    if not names:
+        return
+    check_coverage(names, (one for summary in summaries for one in summary.ledger.covered))
+    for summary in summaries:
+        ledger = summary.ledger
         kept = sum(part.documents for part in summary.parts)
-        records = sum(one.records for one in summary.covered)
-        if records != kept + sum(summary.counts.skipped.values()):
-            name = names[summary.covered[0].number]
+        if sum(one.records for one in ledger.covered) != kept + sum(ledger.skipped.values()):
+            name = names[ledger.covered[0].number]
             raise AccountsError(f"some records of {name} were neither kept nor left out")
 
 
-def start_plan(job: Job, arrived: Iterable[Summary]) -> Plan:
+def _add_units(plan: Plan, job: Job, origin: UnitOrigin, arrived: dict[str, Summary]) -> Ledger:
     """Units that were finished by an earlier run have their summaries in the work folder."""
-    summaries = {summary.name: summary for summary in arrived}
-    units = job.origin.units
-    names = [summary_name(job, n) for n in range(len(units))] or sorted(summaries)
 
     def find(name: str) -> Summary:
-        if summary := summaries.get(name) or read_summary(job, name):
+        if summary := arrived.get(name) or read_summary(job, name):
             return summary
         raise _gone(job)
 
-    job.origin.check_unchanged()
-    ingredients = [msgspec.structs.replace(one) for one in job.origin.ingredients]
-    plan = Plan({}, Counts(skipped=dict(job.origin.skipped)), [], ingredients, None)
-    lines = 0
-    found = storage.overlapped(job.work, find, names)
-    _check_reading(job, found)
-    for n, summary in enumerate(found):
-        lines = lines if units and units[n].continues else 0
-        for part in summary.parts:
-            plan.parts.setdefault(part.split, []).append(
-                msgspec.structs.replace(part, row_base=lines)
-            )
-        plan.counts.add(summary.counts)
-        plan.rejects += [(file, lines) for file in summary.rejects]
-        plan.engine = summary.engine or plan.engine
-        lines += summary.lines
-        number = units[n].ingredient if units else None
-        if number is not None and (train := summary.counts.splits.get("train")):
-            ingredients[number].documents += train.documents
-            ingredients[number].tokens += train.tokens
+    names = [summary_name(job, unit) for unit in origin.units]
+    summaries = storage.overlapped(job.work, find, names)
+    _check_reading(origin, summaries)
+    ledger = Ledger.total(summary.ledger for summary in summaries)
+    before = lines_before(origin.units, ledger.lines)
+    for unit, summary, lines in zip(origin.units, summaries, before):
+        plan.add(summary, lines or 0)
+        if unit.ingredient is not None and (train := summary.splits.get("train")):
+            plan.ingredients[unit.ingredient].documents += train.documents
+            plan.ingredients[unit.ingredient].tokens += train.tokens
+    return ledger
+
+
+def _add_bundles(plan: Plan, job: Job, origin: Collection, arrived: dict[str, Summary]) -> Ledger:
+    for name in sorted(arrived):
+        plan.add(arrived[name])
+    ledger = Ledger.total(summary.ledger for summary in arrived.values())
+    before = msgspec.json.encode(lines_before(origin.upstream, ledger.lines))
+    storage.write_all(lines_before_uri(job), before, durable=False)
+    return ledger
+
+
+def start_plan(job: Job, summaries: Iterable[Summary]) -> Plan:
+    origin, arrived = job.origin, {summary.name: summary for summary in summaries}
+    plan = Plan(Ledger(skipped=origin.skipped), [replace(one) for one in origin.ingredients])
+    if isinstance(origin, UnitOrigin):
+        ledger = _add_units(plan, job, origin, arrived)
+    else:
+        ledger = _add_bundles(plan, job, cast(Collection, origin), arrived)
+    plan.ledger += replace(ledger, covered=[], lines={})
     require_documents(job, plan)
     return plan
-
-
-def require_documents(job: Job, plan: Plan) -> None:
-    if not plan.parts or ("train" in job.splits and not plan.parts.get("train")):
-        reasons = listed(f"{count:,} {reason}" for reason, count in plan.counts.skipped.items())
-        raise TokenbeamError(f"There are no documents to train on. Records left out: {reasons}.")

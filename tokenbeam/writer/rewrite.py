@@ -8,13 +8,16 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
+from tokenbeam import storage
 from tokenbeam.core import monitor
 from tokenbeam.core.hashing import fingerprint, salted, scramble
 from tokenbeam.core.passes import Pass
+from tokenbeam.core.ragged import Array
 from tokenbeam.writer.buckets import Bucket, Contents, depth_for, key_buckets, split_buckets
+from tokenbeam.writer.collect import ROW_BITS
 from tokenbeam.writer.job import Job
-from tokenbeam.writer.parts import Part, write_part
-from tokenbeam.writer.plan import Plan
+from tokenbeam.writer.parts import Part, key_order
+from tokenbeam.writer.plan import Plan, lines_before_uri
 
 FAN_IN = 512  # the most parts that a bucket is read from
 
@@ -25,7 +28,7 @@ def rewrite(
     monitor.report("merge")
     if not len(contents.entries):
         return None
-    return write_part(job, fingerprint(bucket, why), bucket.split, contents.pile(), depth)
+    return contents.write_part(fingerprint(bucket, why), depth)
 
 
 def _replace_parts(job: Job, plan: Plan, results: list[Part | None]) -> Plan:
@@ -76,17 +79,27 @@ def all_buckets(job: Job, plan: Plan) -> Iterator[Bucket]:
         yield from split_buckets(parts, job.layout.shuffle)
 
 
+@functools.lru_cache(1)
+def _lines_before(uri: str) -> Array:
+    """For each unit above a collection, and last for none. It is -1 where it is not known."""
+    lines = msgspec.json.decode(storage.read_all(uri) or b"")
+    return np.array([-1 if count is None else count for count in (*lines, None)], np.int64)
+
+
 def _rekey(job: Job, bucket: Bucket) -> Part | None:
     """Gives documents that are sorted by content a key from the seed, the content and the copy."""
     contents = Contents(job, bucket)
-    entries = contents.entries
-    numbers = np.arange(len(entries))
-    is_first = np.ones(len(entries), bool)
-    is_first[1:] = (entries["key"][1:] != entries["key"][:-1]) | (
-        entries["row"][1:] != entries["row"][:-1]
-    )
-    copies = numbers - np.maximum.accumulate(numbers * is_first)
-    entries["key"] = salted(entries["key"] ^ scramble(copies), job.layout.seed)
+    units, rows = np.divmod(contents.entries["row"], 1 << ROW_BITS)
+    before = _lines_before(lines_before_uri(job))[units]
+    contents.entries["row"] = np.where(before < 0, 0, before + rows)
+    contents.keep(key_order(contents.entries))  # copies now go by their true rows
+
+    keys, content = contents.entries["key"], contents.entries["content"]
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = (keys[1:] != keys[:-1]) | (content[1:] != content[:-1])
+    numbers = np.arange(len(keys))
+    copies = numbers - np.maximum.accumulate(np.where(is_first, numbers, 0))
+    contents.entries["key"] = salted(keys ^ scramble(copies), job.layout.seed)
     return rewrite(job, bucket, contents, "rekey")
 
 

@@ -7,16 +7,17 @@ sums tokens in cells of the draws, and one sorts the cell in which the budget ru
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from tokenbeam.core.counts import Totals
 from tokenbeam.core.hashing import salted
+from tokenbeam.core.ledger import Ledger
 from tokenbeam.core.passes import Pass
 from tokenbeam.core.ragged import Array
 from tokenbeam.writer.buckets import Bucket, Contents
@@ -27,7 +28,7 @@ from tokenbeam.writer.rewrite import rewrite
 
 C = TypeVar("C")
 Draws = Callable[[C, Any], tuple[Array, Array]]  # an item's documents: their draws and lengths
-Pools = Callable[[C, Any], list["Pool"]]  # a state's own `pools`, or else the ones to begin with
+Quotas = Callable[[C, Any], list["Quota"]]  # a state's own `quotas`, or else the ones to begin with
 
 _CELL_BITS = 14
 _TASKS = 256
@@ -37,7 +38,7 @@ def draws_of(keys: Array) -> Array:
     return salted(keys, "draw")
 
 
-class Pool(msgspec.Struct):
+class Quota(msgspec.Struct):
     """Items that share a budget, which must be less than their tokens."""
 
     items: list[Any]
@@ -46,13 +47,13 @@ class Pool(msgspec.Struct):
     limit: int = 0
 
 
-Task = tuple[int, int, list[Any]]  # a pool's number, its cell, and some of its items
+Task = tuple[int, int, list[Any]]  # a quota's number, its cell, and some of its items
 
 
-def _tasks(pools_of: Pools[C], context: C, state: Any) -> Iterator[Task]:
-    for number, pool in enumerate(pools_of(context, state)):
-        for first in range(min(_TASKS, len(pool.items))):
-            yield number, pool.cell, pool.items[first::_TASKS]
+def _tasks(quotas_of: Quotas[C], context: C, state: Any) -> Iterator[Task]:
+    for number, quota in enumerate(quotas_of(context, state)):
+        for first in range(min(_TASKS, len(quota.items))):
+            yield number, quota.cell, quota.items[first::_TASKS]
 
 
 def _cells(draws: Array) -> Array:
@@ -66,13 +67,15 @@ def _sum_cells(draws: Draws[C], context: C, task: Task) -> tuple[int, Array]:
     return task[0], sums
 
 
-def _find_cell(pools_of: Pools[C], context: C, state: Any, results: list[tuple[int, Array]]) -> Any:
-    pools = []
-    for number, pool in enumerate(pools_of(context, state)):
+def _find_cell(
+    quotas_of: Quotas[C], context: C, state: Any, results: list[tuple[int, Array]]
+) -> Any:
+    quotas = []
+    for number, quota in enumerate(quotas_of(context, state)):
         totals = np.cumsum(np.sum([sums for n, sums in results if n == number], axis=0))
-        cell = int(np.searchsorted(totals, pool.budget, "right"))
-        pools.append(Pool(pool.items, pool.budget - int(totals[cell - 1] if cell else 0), cell))
-    return msgspec.structs.replace(state, pools=pools)
+        cell = int(np.searchsorted(totals, quota.budget, "right"))
+        quotas.append(Quota(quota.items, quota.budget - int(totals[cell - 1] if cell else 0), cell))
+    return replace(state, quotas=quotas)
 
 
 def _read_cell(draws: Draws[C], context: C, task: Task) -> tuple[int, Array]:
@@ -84,20 +87,20 @@ def _read_cell(draws: Draws[C], context: C, task: Task) -> tuple[int, Array]:
 
 
 def _find_limit(context: object, state: Any, results: list[tuple[int, Array]]) -> Any:
-    pools = []
-    for number, pool in enumerate(state.pools):
+    quotas = []
+    for number, quota in enumerate(state.quotas):
         pairs = np.concatenate([pairs for n, pairs in results if n == number])
         drawn, lengths = pairs[np.argsort(pairs[:, 0])].T
-        first_out = np.searchsorted(np.cumsum(lengths), np.uint64(pool.budget), "right")
-        pools.append(msgspec.structs.replace(pool, limit=int(drawn[first_out])))
-    return msgspec.structs.replace(state, pools=pools)
+        first_out = np.searchsorted(np.cumsum(lengths), np.uint64(quota.budget), "right")
+        quotas.append(replace(quota, limit=int(drawn[first_out])))
+    return replace(state, quotas=quotas)
 
 
-def limit_passes(pools_of: Pools[C], draws: Draws[C]) -> list[Pass[C, Any]]:
-    """Passes that leave the state's `pools` with their limits set."""
-    tasks = partial(_tasks, pools_of)
+def limit_passes(quotas_of: Quotas[C], draws: Draws[C]) -> list[Pass[C, Any]]:
+    """Passes that leave the state's `quotas` with their limits set."""
+    tasks = partial(_tasks, quotas_of)
     return [
-        Pass("SumDraws", tasks, partial(_sum_cells, draws), partial(_find_cell, pools_of)),
+        Pass("SumDraws", tasks, partial(_sum_cells, draws), partial(_find_cell, quotas_of)),
         Pass("SortDraws", tasks, partial(_read_cell, draws), _find_limit),
     ]
 
@@ -107,14 +110,16 @@ def _part_draws(job: Job, part: Part) -> tuple[Array, Array]:
     return draws_of(entries["key"]), entries["length"]
 
 
-def _train_pools(job: Job, plan: Plan) -> list[Pool]:
+def _train_quotas(job: Job, plan: Plan) -> list[Quota]:
     """The training parts, if they exceed the budget."""
     parts, budget = plan.parts["train"], job.layout.max_tokens or 0
-    return plan.pools or [Pool(parts, budget)] * (sum(part.tokens for part in parts) > budget)
+    if plan.quotas or plan.totals["train"].tokens <= budget:
+        return plan.quotas
+    return [Quota(parts, budget)]
 
 
 def _thin_tasks(job: Job, plan: Plan) -> list[tuple[Part, int]]:
-    return [(part, pool.limit) for pool in plan.pools for part in pool.items]
+    return [(part, quota.limit) for quota in plan.quotas for part in quota.items]
 
 
 def _thin(job: Job, task: tuple[Part, int]) -> Part | None:
@@ -123,32 +128,30 @@ def _thin(job: Job, task: tuple[Part, int]) -> Part | None:
     contents = Contents(job, bucket)
     contents.keep(np.flatnonzero(draws_of(contents.entries["key"]) < np.uint64(limit)))
     kept = rewrite(job, bucket, contents, limit)
-    return kept and msgspec.structs.replace(kept, order=part.order)
+    return kept and replace(kept, order=part.order)
 
 
 def _thinned(job: Job, plan: Plan, results: list[Part | None]) -> Plan:
-    if not plan.pools:
+    if not plan.quotas:
         return plan
     parts = list(filter(None, results))
-    documents = sum(part.documents for part in parts)
-    dropped = Counter(not_sampled=sum(part.documents for part in plan.parts["train"]) - documents)
-    taken = {"documents": documents, "tokens": sum(part.tokens for part in parts)}
-    plan = msgspec.structs.replace(
+    kept = Totals(
+        documents=sum(part.documents for part in parts), tokens=sum(part.tokens for part in parts)
+    )
+    dropped = Ledger(skipped={"not_sampled": plan.totals["train"].documents - kept.documents})
+    plan = replace(
         plan,
         parts=plan.parts | {"train": parts},
-        counts=msgspec.structs.replace(
-            plan.counts,
-            splits=plan.counts.splits | {"train": Totals(**taken)},
-            skipped=dict(Counter(plan.counts.skipped) + dropped),
-        ),
-        ingredients=[msgspec.structs.replace(one, **taken) for one in plan.ingredients],
-        pools=[],
+        totals=plan.totals | {"train": kept},
+        ledger=plan.ledger + dropped,
+        ingredients=[
+            replace(one, documents=kept.documents, tokens=kept.tokens) for one in plan.ingredients
+        ],
+        quotas=[],
     )
     require_documents(job, plan)
     return plan
 
 
-BUDGET: list[Pass[Job, Plan]] = [
-    *limit_passes(_train_pools, _part_draws),
-    Pass("Thin", _thin_tasks, _thin, _thinned),
-]
+FIND_LIMIT: list[Pass[Job, Plan]] = limit_passes(_train_quotas, _part_draws)
+THIN: Pass[Job, Plan] = Pass("Thin", _thin_tasks, _thin, _thinned)

@@ -53,7 +53,7 @@ class Written(msgspec.Struct):
     key_sum: int
 
 
-class _Laid:
+class _PackedBucket:
     """A bucket laid out. Fetches the tokens between two positions of the split on demand."""
 
     def __init__(self, job: Job, bucket: Bucket, start: int, stop: int) -> None:
@@ -62,7 +62,11 @@ class _Laid:
         self._pieces = lay_out(self._contents.entries, job.layout)
         self._bounds = bounds_of(self._pieces["length"])
         self._held: tuple[Array, Array] | None = None
-        self._ids: Ragged | None = None
+        self._document_ids: Ragged | None = None
+
+    def release(self) -> None:
+        """Frees its memory for the next bucket, even if a format still holds one of its pages."""
+        del self._held, self._contents, self._pieces, self._bounds, self._document_ids
 
     def _clip(self, start: int, stop: int) -> Array:
         return clip(self._pieces, self._bounds, start - self.bucket.start, stop - self.bucket.start)
@@ -98,16 +102,19 @@ class _Laid:
         columns = {
             "length": pieces["length"],
             "source": np.where(is_text, entries["source"][documents], -1),
-            "row": entries["row"][documents] * (is_text & bool(self._job.origin.units)),
-            "bytes": entries["bytes"][documents] * is_text,
+            "row": np.where(is_text, entries["row"][documents], 0),
+            "bytes": np.where(is_text, entries["bytes"][documents], 0),
             "offset": pieces["offset"],
             "next": np.where(pieces["next"] < 0, -1, pieces["next"] + self.bucket.start),
         }
         arrays = [to_arrow(columns[name]) for name in schema.names if name != "id"]
-        if self._ids is None:
-            self._ids = self._contents.ids()
-        if self._ids is not None:  # with an empty one for padding
-            ids = Ragged(self._ids.values, np.append(self._ids.bounds, self._ids.bounds[-1]))
+        if self._document_ids is None:
+            self._document_ids = self._contents.document_ids()
+        if self._document_ids is not None:  # with an empty one for padding
+            ids = Ragged(
+                self._document_ids.values,
+                np.append(self._document_ids.bounds, self._document_ids.bounds[-1]),
+            )
             ids = ids.take(np.where(is_text, documents, len(entries)))
             arrays.append(ids.binary(pa.large_string()))
         table = pa.Table.from_arrays(arrays, schema=schema)
@@ -121,17 +128,17 @@ class ShardWriter:
         self._job, self._buckets = job, buckets
         self._range = (segments[0].start, segments[-1].stop)
         self._schema = index.schema(bool(job.layout.seq_len), bool(job.id_field))
-        self._laid: _Laid | None = None
+        self._packed: _PackedBucket | None = None
 
     def _pages(self, segment: Segment) -> Iterator[Page]:
         for bucket in self._buckets:
             if bucket.start < segment.stop and segment.start < bucket.start + bucket.tokens:
-                if self._laid is None or self._laid.bucket is not bucket:
-                    self._laid = None  # frees its tokens first
-                    self._laid = _Laid(self._job, bucket, *self._range)
-                page = self._laid.page(segment.start, segment.stop, self._schema)
-                yield page
-                page.blocks = tuple  # whoever still holds the page does not hold the bucket
+                if self._packed is None or self._packed.bucket is not bucket:
+                    previous, self._packed = self._packed, None
+                    if previous:
+                        previous.release()
+                    self._packed = _PackedBucket(self._job, bucket, *self._range)
+                yield self._packed.page(segment.start, segment.stop, self._schema)
 
     def write(self, segment: Segment) -> Written:
         job, split, number = self._job, segment.split, segment.number

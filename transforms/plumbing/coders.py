@@ -1,7 +1,6 @@
 """Coders that send arrays and texts as they lie in memory."""
 
 import pickle
-from collections import Counter
 from typing import Any
 
 import apache_beam as beam
@@ -9,12 +8,12 @@ import msgspec
 import numpy as np
 from apache_beam.coders.typecoders import registry
 
-from tokenbeam.core.batches import BadRecord, Documents, TokenizedDocument, Tokens, Trail
-from tokenbeam.core.coverage import Coverage
+from tokenbeam.core.batches import PROVENANCE, Documents, Position, TokenizedDocument, Tokens
+from tokenbeam.core.ledger import Ledger
 from tokenbeam.core.ragged import Ragged
 
-_STRUCTS = (Documents, Tokens, TokenizedDocument, Trail, Ragged, BadRecord, Coverage)
-_ARRAY, _COUNTER, _FIELDS = range(len(_STRUCTS), len(_STRUCTS) + 3)
+_STRUCTS = (Documents, Tokens, TokenizedDocument, Position, Ragged)
+_ARRAY, _PROVENANCE, _LEDGER, _FIELDS, _TUPLE = range(len(_STRUCTS), len(_STRUCTS) + 5)
 
 
 def _pack(value: Any) -> Any:
@@ -23,13 +22,14 @@ def _pack(value: Any) -> Any:
         values = [_pack(inner) for inner in msgspec.structs.astuple(value)]
         return msgspec.msgpack.Ext(_STRUCTS.index(type(value)), msgspec.msgpack.encode(values))
     if isinstance(value, np.ndarray):
+        if value.dtype == PROVENANCE:
+            return msgspec.msgpack.Ext(_PROVENANCE, value.tobytes())
         return msgspec.msgpack.Ext(_ARRAY, value.dtype.str.encode() + value.tobytes())
-    if isinstance(value, Counter):
-        return msgspec.msgpack.Ext(_COUNTER, msgspec.msgpack.encode(dict(value)))
+    if isinstance(value, Ledger | tuple):
+        code = _LEDGER if isinstance(value, Ledger) else _TUPLE
+        return msgspec.msgpack.Ext(code, msgspec.msgpack.encode(value))
     if isinstance(value, dict) and value:  # users' own fields, which may be of any type
         return msgspec.msgpack.Ext(_FIELDS, pickle.dumps(value))
-    if isinstance(value, list) and value and isinstance(value[0], _STRUCTS):
-        return [_pack(inner) for inner in value]
     return value
 
 
@@ -38,8 +38,15 @@ def _unpack(code: int, data: memoryview) -> Any:
         return np.frombuffer(bytes(data[3:]), bytes(data[:3]).decode())
     if code == _FIELDS:
         return pickle.loads(data)
+    if code == _PROVENANCE:
+        return np.frombuffer(bytes(data), PROVENANCE)
+    if code == _LEDGER:
+        return msgspec.msgpack.decode(data, type=Ledger)
     values = _DECODER.decode(data)
-    return Counter(values) if code == _COUNTER else _STRUCTS[code](*values)
+    if code == _TUPLE:
+        return tuple(values)
+    kind = _STRUCTS[code]
+    return kind(**dict(zip(kind.__struct_fields__, values)))
 
 
 _DECODER = msgspec.msgpack.Decoder(ext_hook=_unpack)

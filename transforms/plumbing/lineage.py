@@ -1,33 +1,73 @@
-"""What a transform knows about the collection it made, for the next one to use.
+"""What a transform knows about the collection that it made, for later ones to use.
 
-Any other transform in between loses it, and rightly: the documents may no longer be a corpus's.
+A step that is not tokenbeam's passes none of it on. It is then looked for further up the graph, and
+only so much of it holds as no step could have upset.
 """
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from apache_beam.pvalue import PCollection
 
 from tokenbeam.core.options import Encoding
-from tokenbeam.core.origin import Origin
+from tokenbeam.core.origin import Collection, Origin, UnitOrigin
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.transforms.plumbing.shipping import Shipped
 
 T = TypeVar("T")
+_ATTRIBUTE = "tokenbeam_lineage"
 
 
 @dataclasses.dataclass(frozen=True)
 class Lineage:
-    origin: Shipped[Origin] | None = None
+    origins: tuple[Shipped[UnitOrigin], ...] = ()  # that were read further up
+    is_intact: bool = False  # the elements are one origin's batches, each unit's in order
+    has_steps: bool = False  # a function of the user's has chosen or changed documents
+    is_edited: bool = False  # a document's text may no longer be its source's
+    is_unambiguous: bool = False  # the text's special tokens have been looked at
+    taken_apart: tuple[PCollection[Any], ...] = ()  # batches whose ledgers went no further
     tokenizer: FrozenTokenizer | None = None
     encoding: Encoding = dataclasses.field(default_factory=Encoding)
 
+    @property
+    def intact_origin(self) -> Shipped[UnitOrigin] | None:
+        return self.origins[0] if self.is_intact else None
 
-def lineage_of(collection: PCollection[Any]) -> Lineage:
-    lineage: Lineage = vars(collection).get("_tokenbeam_lineage", Lineage())
-    return lineage
+    def origin(self, id_field: str | None = None) -> Origin:
+        if self.intact_origin:
+            return self.intact_origin.get()
+        return Collection.of([origin.get() for origin in self.origins], id_field)
 
 
 def with_lineage(collection: PCollection[T], lineage: Lineage) -> PCollection[T]:
-    vars(collection)["_tokenbeam_lineage"] = lineage
+    setattr(collection, _ATTRIBUTE, lineage)
     return collection
+
+
+def _nearest_above(collection: PCollection[Any]) -> Iterator[Lineage]:
+    waiting, seen = [collection], {id(collection)}
+    while waiting:
+        producer = waiting.pop(0).producer
+        for above in producer.inputs if producer else ():
+            if isinstance(above, PCollection) and id(above) not in seen:
+                seen.add(id(above))
+                if hasattr(above, _ATTRIBUTE):
+                    yield getattr(above, _ATTRIBUTE)
+                else:
+                    waiting.append(above)
+
+
+def lineage_of(collection: PCollection[Any]) -> Lineage:
+    own: Lineage | None = getattr(collection, _ATTRIBUTE, None)
+    if own:
+        return own
+    above = list(_nearest_above(collection))
+    origins = {id(origin): origin for one in above for origin in one.origins}
+    taken_apart = {id(batches): batches for one in above for batches in one.taken_apart}
+    return Lineage(
+        origins=tuple(origins.values()),
+        is_edited=bool(origins),
+        taken_apart=tuple(taken_apart.values()),
+        encoding=above[0].encoding if above else Encoding(),
+    )
