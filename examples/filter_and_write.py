@@ -7,7 +7,7 @@ import argparse
 
 import apache_beam as beam
 
-from tokenbeam.transforms import ReadDocuments, Tokenize, ToRecords, WriteTokenShards
+from tokenbeam.transforms import FilterDocuments, ReadDocuments, Tokenize, WriteTokenShards
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -16,13 +16,13 @@ if __name__ == "__main__":
     parser.add_argument("--tokenizer", default="openai-community/gpt2")
     parser.add_argument("--min-words", type=int, default=20)
     args, beam_args = parser.parse_known_args()
+    min_words = args.min_words
 
     with beam.Pipeline(argv=beam_args) as pipeline:
         (
             pipeline
             | ReadDocuments(args.input)
-            | ToRecords()
-            | beam.Filter(lambda record, n: len(record["text"].split()) >= n, args.min_words)
+            | FilterDocuments(lambda record: len(record["text"].split()) >= min_words, "short")
             | Tokenize(args.tokenizer)
             | WriteTokenShards(args.output)
             | beam.Map(lambda manifest: print(manifest.splits["train"].documents, "documents"))
