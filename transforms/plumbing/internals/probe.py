@@ -6,7 +6,7 @@ import logging
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.metrics import Metrics
+from apache_beam.metrics.metric import Metrics
 from apache_beam.testing.util import assert_that, equal_to
 
 _NEWEST_TESTED = (2, 79)
