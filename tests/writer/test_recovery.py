@@ -5,6 +5,7 @@ import errno
 import itertools
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -95,11 +96,12 @@ def test_each_storage_operation_fails_in_turn(request, tmp_path, store, format, 
     job = {"format": format, "unit_bytes": 7000, "overwrite": True}
     build(source, f"{root}/clean", **job)
     expected, names = token_files(f"{root}/clean"), storage.walk(f"{root}/clean").keys()
+    build(source, tmp_path / "other", format="npy", num_shards=2)
     stride = FAULT_STRIDE if store == "local" else 3 * FAULT_STRIDE  # the emulator is slow
     for first in itertools.count(random.Random(store + format).randrange(stride), stride):
         out = f"{root}/{first}"
         if store == "local":
-            build(source, out, format="npy", num_shards=2)
+            shutil.copytree(tmp_path / "other", out)
         with (
             failing(root, first.__le__, errno.ENOSPC) as failed,
             contextlib.suppress(OSError),
