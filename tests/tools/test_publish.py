@@ -94,8 +94,9 @@ def test_the_card_reproduces_the_dataset(cli, hub, out, tmp_path, monkeypatch, c
     card = hub.repos["org/tokens"].files["README.md"].decode()
     hub.repos["org/text"].commit({"train.jsonl": jsonl(["changed since"])})
     monkeypatch.chdir(snapshot_download("org/tokens", repo_type="dataset"))
+    command = re.search("```sh\ntokenbeam (.*) --output=out\n```", card)[1]
     cli(
-        *shlex.split(re.search("```sh\ntokenbeam (.*) --output=out\n```", card)[1]),
+        *shlex.split(command.replace("--tokenizer=", "--tokenizer ")),  # or `cli` adds its own
         "--output",
         tmp_path / "again",
     )
