@@ -183,3 +183,8 @@ def test_few_files_are_opened_to_find_counts(cli, corpus, tmp_path, monkeypatch)
     opened, read = [], storage.read
     monkeypatch.setattr(storage, "read", lambda *args: opened.append(args) or read(*args))
     assert found(folder)[1] == ["n.json"] and len(opened) == 1
+
+
+def test_an_unknown_file_type_is_refused(tmp_path):
+    with pytest.raises(TokenbeamError, match="--file-type must be one of jsonl, parquet"):
+        match(write(tmp_path / "a.txt", "text"), file_type="xml")

@@ -1,5 +1,6 @@
 """Looks at the start of a corpus for special tokens whose meaning only the user knows."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ def _chosen_files(corpus: Corpus) -> list[storage.File]:
     """Some that are evenly spread, and the largest."""
     sources = corpus.sources
     most = _LOCAL_FILES if storage.is_local(corpus.file(0).uri) else _REMOTE_FILES
-    numbers = set(range(0, len(sources), -(-len(sources) // most)))
+    numbers = set(range(0, len(sources), math.ceil(len(sources) / most)))
     numbers.add(max(range(len(sources)), key=lambda n: sources[n].size))
     return [corpus.file(number) for number in sorted(numbers)]
 
@@ -54,7 +55,8 @@ def _is_one_document(file: storage.File, reading: Reading) -> bool:
 
 def _refuse_separated(uri: str, text: str, tokenizer: FrozenTokenizer, is_alone: bool) -> None:
     """Refuses a plain text file in which a marker seems to stand between documents."""
-    for marker in (token.text for role, token in tokenizer.special.items() if role == "eos"):
+    if eos := tokenizer.special.get("eos"):
+        marker = eos.text
         at_line_ends = len(re.findall(rf"{re.escape(marker)}$", text, re.MULTILINE))
         if at_line_ends > 1 or (is_alone and marker in text):
             raise UsageError(

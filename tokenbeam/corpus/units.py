@@ -15,6 +15,7 @@ from tokenbeam.corpus.matching.names import classify
 from tokenbeam.storage import File
 
 _COMPRESSED_WEIGHT = 3
+_DOCUMENT_BYTES = 4000  # a guess, for the progress bar
 _MOST_STRIPES = 8
 _MOST_FOOTERS = 2000
 _FILE_COST = 4000  # opening a file takes as long as tokenizing this many bytes
@@ -61,16 +62,23 @@ class _Cutter:
         """A stripe passes over the others' data, so there are several only if cores would idle."""
         file_type, codec = type_of(self.files[number], self.reading)
         passes_quickly = file_type.skips_quickly and codec not in ("bz2", "xz")
-        wanted = (
-            math.ceil(2 * weight / self.share) if passes_quickly else round(weight / self.share)
-        )
+        if passes_quickly:
+            wanted = math.ceil(2 * weight / self.share)
+        else:
+            wanted = round(weight / self.share)
         count = max(1, min(wanted, _MOST_STRIPES, self.workers, weight // self.size))
+        # Each stripe gets at least four runs, so that their shares come out about equal.
         run = min(self.size, weight // (4 * count)) + 1 if count > 1 else 1
         return [
             FileUnit(
-                name="", weight=weight // count, sources=[number], start=start, stop=stop, stripe=s
+                name="",
+                weight=weight // count,
+                sources=[number],
+                start=start,
+                stop=stop,
+                stripe=(n, count, run),
             )
-            for s in ((n, count, run) for n in range(count))
+            for n in range(count)
         ]
 
     def split(self, number: int) -> list[FileUnit]:
@@ -86,6 +94,7 @@ class _Cutter:
             ]
         if scan.type.group_starts and self.few_large:
             starts = scan.type.group_starts(scan)
+            # The file is divided into `count` equal ranges, and cut at the first group in each.
             firsts = [next(run) for _, run in groupby(starts, lambda at: at * count // file.size)]
             units = []
             for start, stop in pairwise([0, *firsts[1:], file.size]):
@@ -95,15 +104,15 @@ class _Cutter:
 
     def cut(self, splits: list[str]) -> Iterator[FileUnit]:
         large = [n for n, weight in enumerate(self.weights) if weight > self.size]
-        pieces = dict(zip(large, storage.overlapped(self.files[0].uri, self.split, large)))
+        cut_files = dict(zip(large, storage.overlapped(self.files[0].uri, self.split, large)))
         group = FileUnit(name="", weight=0, sources=[])
         for number, weight in enumerate(self.weights):
             overflows = group.weight + weight > self.size
             if group.sources and (overflows or splits[number] != splits[number - 1]):
                 yield group
                 group = FileUnit(name="", weight=0, sources=[])
-            if number in pieces:
-                yield from pieces[number]
+            if number in cut_files:
+                yield from cut_files[number]
             else:
                 group.sources.append(number)
                 group.weight += weight
@@ -124,8 +133,10 @@ def cut_units(
         units = []
         for split in dict.fromkeys(splits):
             numbers = [n for n, other in enumerate(splits) if other == split]
-            weight = min(sum(cutter.weights[n] for n in numbers), reading.max_documents * 4000)
-            units.append(FileUnit(name="", weight=weight, sources=numbers))
+            weight = min(
+                sum(cutter.weights[n] for n in numbers), reading.max_documents * _DOCUMENT_BYTES
+            )
+            units.append(Unit(name="", weight=weight, sources=numbers))
     else:
         units = list(cutter.cut(splits))
     # A unit with no bad record is the same either way, so a run that skips them keeps earlier work.

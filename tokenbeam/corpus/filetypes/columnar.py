@@ -211,7 +211,7 @@ def _as_bytes(column: pa.Array) -> pa.Array:
 
 def _decoded(data: bytes | None) -> Any:
     try:
-        return data and data.decode()
+        return data.decode() if data else None
     except UnicodeDecodeError:
         return NOT_UTF8
 
@@ -224,7 +224,7 @@ def _texts(column: pa.Array) -> list[Any]:
     if "string" in str(column.type):
         with contextlib.suppress(UnicodeDecodeError):
             return list(column.to_pylist())
-    return [_decoded(data) or None for data in _as_bytes(column).to_pylist()]
+    return [_decoded(data) for data in _as_bytes(column).to_pylist()]
 
 
 def _records(slices: Slices) -> Iterator[Records]:

@@ -111,7 +111,7 @@ def _rows(scan: Scan, usual: str) -> Iterator[Record]:
             return scan.only(NOT_UTF8)
         if not any(cells):  # one cell is a quoted empty text, and more are an empty row
             return scan.only("") if len(cells) == 1 else None
-        if len(cells) == 1 < width and cells[0].isspace():
+        if len(cells) == 1 and width > 1 and cells[0].isspace():
             return None
         if len(cells) < width or any(cells[len(header) :]):
             detail = f"the row has {len(cells)} cells and the header {width}; check its quotes"

@@ -31,7 +31,7 @@ def spans_lines(head: bytes) -> bool:
     return end > len(text) - len(rest)
 
 
-class _Text:
+class _Window:
     """A window on decoded text, which grows on demand."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
@@ -64,7 +64,7 @@ class RecordStream:
     """
 
     def __init__(self, chunks: Iterable[bytes], scan: Scan) -> None:
-        self._text, self._scan = _Text(chunks), scan
+        self._text, self._scan = _Window(chunks), scan
         self._row = self._offset = 0
 
     def __iter__(self) -> Iterator[Record]:

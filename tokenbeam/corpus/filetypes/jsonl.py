@@ -44,7 +44,8 @@ def _parse_each(lines: list[bytes], scan: Scan) -> Iterator[tuple[int, list[Any]
     """The number and the values of each line that is not blank."""
     parse, limit = strict_parser(scan.fields), scan.reading.max_document_bytes
     for i, line in enumerate(lines):
-        if len(line) - line.endswith(b"\n") > limit:
+        size = len(line) - 1 if line.endswith(b"\n") else len(line)
+        if size > limit:
             yield i, scan.only(too_large(limit))
         elif line.removeprefix(codecs.BOM_UTF8).strip():
             try:
@@ -66,7 +67,7 @@ def _records(lines: list[bytes], row: int, offsets: list[int], size: int, scan: 
 
 def read_json(scan: Scan) -> Iterator[Records]:
     """Reads the lines that start within the scan's range."""
-    offset = max(0, scan.start - 1)
+    offset = max(0, scan.start - 1)  # the byte before shows whether a line starts right there
     chunks = scan.chunks(offset)
     if scan.start:
         passed, head = after_newline(chunks, (scan.stop or scan.file.size) - offset)
@@ -94,7 +95,7 @@ def _lines(chunks: Iterable[bytes], offset: int, scan: Scan) -> Iterator[Records
                 if list(scan.stripe.select([offset])):
                     yield Records([[v] for v in scan.only(too_large(limit))], [row], [offset], 0)
             else:
-                list(scan.take([offset], [offset, offset + lines.size]))
+                list(scan.take([offset], [offset, offset + lines.size]))  # to note its span
                 offset += lines.size
             continue
         edges = list(accumulate(map(len, lines), initial=offset))

@@ -13,16 +13,21 @@ def _unix_chunks(scan: Scan) -> Iterator[bytes]:
     held, first = b"", True
     # Without a separator the file is one document, which is a bad record if it is binary.
     for chunk in scan.chunks(refuse_binary=bool(scan.reading.separator)):
-        chunk, first = held + (chunk.removeprefix(codecs.BOM_UTF8) if first else chunk), False
-        chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
+        if first:
+            chunk, first = chunk.removeprefix(codecs.BOM_UTF8), False
+        chunk, held = held + chunk, b""
+        if chunk.endswith(b"\r"):  # whose LF may start the next chunk
+            chunk, held = chunk[:-1], b"\r"
         yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
-    yield held and b"\n"
+    yield b"\n" if held else b""
 
 
 def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, int, bytes | None]]:
     """What lies between separators, after its first line and its offset. None is past the limit."""
-    limit, overlap = scan.reading.max_document_bytes, len(separator or b" ") - 1
-    held, line, offset, refused = bytearray(), 1, 0, False
+    limit = scan.reading.max_document_bytes
+    overlap = len(separator) - 1 if separator else 0  # a separator may lie across two chunks
+    held, line, offset = bytearray(), 1, 0
+    refused = False  # the text at hand is past the limit, and is dropped as it comes
     for chunk in _unix_chunks(scan):
         searched = max(0, len(held) - overlap)
         held += chunk
@@ -31,7 +36,8 @@ def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, int, byt
             for piece in pieces:
                 if not refused:
                     yield line, offset, piece
-                line, refused = line + piece.count(b"\n") + separator.count(b"\n"), False
+                refused = False
+                line += piece.count(b"\n") + separator.count(b"\n")
                 offset += len(piece) + len(separator)
             held = bytearray(rest)
         if refused or len(held) > limit + overlap:
@@ -40,7 +46,9 @@ def _pieces(scan: Scan, separator: bytes | None) -> Iterator[tuple[int, int, byt
             if not separator:
                 return
             passed = max(0, len(held) - overlap)
-            line, offset, refused = line + held.count(b"\n", 0, passed), offset + passed, True
+            refused = True
+            line += held.count(b"\n", 0, passed)
+            offset += passed
             del held[:passed]
     if not refused:
         yield line, offset, bytes(held)

@@ -112,7 +112,7 @@ class Stripe:
 class Scan:
     """`lines` counts the lines passed so far, and `position` is how far into the file that is.
 
-    `spans` are the half-open stretches of the file whose records the scan has taken, and `end` is
+    `spans` are the half-open ranges of the file whose records the scan has taken, and `end` is
     the file's total, once that is known. They count decompressed bytes in JSON Lines, and records
     in all else. The spans of all of a file's units must cover 0 to `end` exactly once.
     """

@@ -18,6 +18,8 @@ ListFolder = Callable[[str, int | None], Iterable[str]]  # names relative to the
 _IN_FOLDER = r"(?:^|[-._ 0-9/])(?:{})(?:[-._ 0-9][^/]*)?/"
 _IN_FILE = r"(?:^|[-._ 0-9/])(?:{})[-._ 0-9][^/]*$"
 _ANY_WORD = re.compile("val|dev|test|train")
+# Between types that are equally common, `datasets` takes the higher. It knows no others.
+_PREFERENCE = {"text": 1, "tsv": 2, "csv": 3, "jsonl": 4, "arrow": 5, "parquet": 6}
 _RULES = [
     {split: re.compile(rule.format("|".join(words))) for split, words in WORDS.items()}
     for rule in (_IN_FOLDER, _IN_FILE)
@@ -126,7 +128,6 @@ def config_splits(config: dict[str, Any], list_folder: ListFolder) -> Splits:
 
 def _commonest_type(names: list[str]) -> list[str]:
     """A split has one type of file. Others that its pattern matches are not data."""
-    kinds = Counter(kind for name in names if (kind := classify(name)[0]))
-    preferred = ("text", "tsv", "csv", "jsonl", "arrow", "parquet")
-    best = max(kinds, key=lambda kind: (kinds[kind], preferred.index(kind)), default=None)
+    counts = Counter(file_type for name in names if (file_type := classify(name)[0]))
+    best = max(counts, key=lambda one: (counts[one], _PREFERENCE.get(one, 0)), default=None)
     return [name for name in names if classify(name)[0] == best]

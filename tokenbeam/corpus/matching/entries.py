@@ -27,12 +27,12 @@ class Entry(msgspec.Struct, gc=False):
     reason: str | None = None  # why it is passed over
     # These follow from `file`. They are kept because every step asks for them.
     uri: str = ""
-    kind: str | None = None
+    file_type: str | None = None
     codec: str | None = None
 
     def __post_init__(self) -> None:
         self.uri = self.file.uri
-        self.kind, self.codec = classify(self.uri.rpartition("/")[2])
+        self.file_type, self.codec = classify(self.uri.rpartition("/")[2])
 
     @property
     def name(self) -> str:

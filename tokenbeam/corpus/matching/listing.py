@@ -173,7 +173,7 @@ def _config_entries(
     root: str, files: dict[str, File], config: str, splits: cards.Splits
 ) -> list[Entry]:
     entries = [
-        Entry(files[name], root, Match.SPELLED, our_name(split), config)
+        Entry(files[name], root, Match.SPELLED, split=our_name(split), config=config)
         for split, names in splits.items()
         for name in names
     ]

@@ -1,9 +1,4 @@
-"""Turns the paths, globs and Hub addresses that a user gives into a list of source files.
-
-`listing` makes an entry of everything that an input matches. `outputs`, `tables` and `sift` give a
-reason to each entry that is not to be read, and `splits` gives the others their splits. Those
-become the sources, and `passed` names the rest.
-"""
+"""Runs the steps from a user's inputs to a job's source files."""
 
 import re
 from collections.abc import Sequence
@@ -119,11 +114,23 @@ class Matcher:
             prefix = "val-input/" + prefix
         for entry in sorted(entries, key=lambda entry: entry.uri):
             name, file = prefix + relative(entry.uri, folder), entry.file
-            self.sources.append(
-                Source(name, str(entry.split), file.size, file.stamp, len(self.inputs))
+            source = Source(
+                name=name,
+                split=str(entry.split),
+                size=file.size,
+                stamp=file.stamp,
+                input=len(self.inputs),
             )
-        config = entries[0].config
-        self.inputs.append(Input(folder, self._reading, prefix, config, commit_of(folder)))
+            self.sources.append(source)
+        self.inputs.append(
+            Input(
+                folder=folder,
+                reading=self._reading,
+                prefix=prefix,
+                config=entries[0].config,
+                commit=commit_of(folder),
+            )
+        )
 
     def _nothing_to_read(self, addresses: Sequence[str]) -> str:
         message = f"There are no data files to read in {listed(addresses)}. Known types: {KNOWN}."

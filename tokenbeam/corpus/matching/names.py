@@ -3,7 +3,7 @@
 import functools
 import re
 
-from tokenbeam.corpus.filetypes import FILE_TYPES
+from tokenbeam.corpus.filetypes import FILE_TYPES, get_file_type
 
 _TYPES = {ending: name for name, file_type in FILE_TYPES.items() for ending in file_type.extensions}
 _CODECS = {"gz": "gz", "gzip": "gz", "zst": "zst", "zstd": "zst", "bz2": "bz2", "xz": "xz"}
@@ -78,6 +78,15 @@ def classify(name: str) -> tuple[str | None, str | None]:
     if codec := _CODECS.get(ending):
         return _TYPES.get(stem.rpartition(".")[2]), codec
     return _TYPES.get(ending) if stem else None, None
+
+
+def holds_records(file_type: str | None) -> bool:
+    """Whether this is a known type whose records have fields, as plain text does not."""
+    return file_type is not None and get_file_type(file_type).has_fields
+
+
+def is_plain_text(file_type: str | None) -> bool:
+    return file_type is not None and not get_file_type(file_type).has_fields
 
 
 def has_wildcard(pattern: str) -> bool:

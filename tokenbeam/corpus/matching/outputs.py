@@ -95,6 +95,7 @@ def _odd_ones(entries: list[Entry]) -> list[Entry]:
     """Of many files, a few are opened: those whose names speak of counts or fit no series."""
     if len(entries) <= _MOST_OPENED:
         return entries
+    # A name without its digits. One substitution over all names is far quicker than one for each.
     shapes = re.sub(r"[0-9]+", "", "/".join(base_name(entry.uri) for entry in entries)).split("/")
     sizes = Counter(shapes)
     hint = re.compile(r"(?<![a-z])(?:count|token|stat|total|result)s?(?![a-z])", re.IGNORECASE)

@@ -16,13 +16,14 @@ ARCHIVE = "an archive; unpack it to read it"
 def pass_over_clutter(entries: list[Entry], file_type: str | None, named: set[str]) -> None:
     """Clutter is read only where it was asked for. `named` has the addresses of the inputs."""
     files = to_read(entries)
-    has_records = file_type != "text" and any(e.kind not in (None, "text") for e in files)
+    is_all_text = names.is_plain_text(file_type)
+    has_records = not is_all_text and any(names.holds_records(e.file_type) for e in files)
     data, suspects = [], []
     for entry in files:
         name = base_name(entry.uri)
         if reason := names.clutter(name):
             suspects.append((entry, reason))
-        elif has_records and entry.kind == "text" and names.is_companion(name):
+        elif has_records and names.is_plain_text(entry.file_type) and names.is_companion(name):
             suspects.append((entry, names.PAPERWORK))
         else:
             data.append(entry)
@@ -38,11 +39,11 @@ def pass_over_clutter(entries: list[Entry], file_type: str | None, named: set[st
         return all(listing[name].uri in named for name in visible)
 
     for entry, reason in suspects:
-        if entry.match is Match.SWEPT or not (file_type or entry.kind):
+        if entry.match is Match.SWEPT or not (file_type or entry.file_type):
             entry.reason = reason
         elif entry.match is Match.NAMED and data and reason != names.HIDDEN:
             is_like_data = names.extension(entry.uri) in data_extensions or (
-                file_type == "text" and reason == names.PAPERWORK
+                is_all_text and reason == names.PAPERWORK
             )
             if not is_like_data and is_all_named(entry.root):
                 entry.reason = reason
@@ -50,7 +51,7 @@ def pass_over_clutter(entries: list[Entry], file_type: str | None, named: set[st
 
 def pass_over_unknown_types(entries: list[Entry]) -> None:
     for entry in to_read(entries):
-        if entry.kind:
+        if entry.file_type:
             continue
         is_archive = names.is_archive(entry.uri)
         if entry.match is not Match.NAMED:
@@ -66,7 +67,7 @@ def pass_over_unknown_types(entries: list[Entry]) -> None:
 
 def text_among_records(entries: list[Entry]) -> list[Entry]:
     files = [entry for entry in to_read(entries) if entry.config is None]
-    texts = [entry for entry in files if entry.kind == "text"]
+    texts = [entry for entry in files if names.is_plain_text(entry.file_type)]
     return texts if len(texts) < len(files) else []
 
 

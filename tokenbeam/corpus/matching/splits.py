@@ -18,7 +18,7 @@ from tokenbeam.corpus.matching.addresses import (
     relative,
 )
 from tokenbeam.corpus.matching.entries import Entry
-from tokenbeam.corpus.matching.names import classify
+from tokenbeam.corpus.matching.names import classify, holds_records
 from tokenbeam.errors import UsageError, listed
 
 # In this order, so that a name with two of the words is held out rather than trained on.
@@ -147,8 +147,8 @@ def _clue(path: str, titles: set[str]) -> _Clue | None:
     steps = _steps(path)
     first = _SPLIT_OF.get(steps[0])
     # Deep among articles or source code, a file called `test` is just one of them.
-    holds_records = classify(path)[0] not in (None, "text")
-    last = _SPLIT_OF.get(steps[-1]) if holds_records else None
+    file_type, _ = classify(path)
+    last = _SPLIT_OF.get(steps[-1]) if holds_records(file_type) else None
     if first:
         return _Clue(first, is_bare=True, is_mixed=last not in (None, first))
 
