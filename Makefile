@@ -54,7 +54,7 @@ assets: .venv/.tools
 test-lowest: assets
 	rm -rf build/lowest
 	.venv/bin/uv venv -q --python .venv/bin/python build/lowest
-	.venv/bin/uv pip install -q --python build/lowest --compile-bytecode \
-		--resolution lowest-direct -e . --group test-lowest
+	.venv/bin/uv pip install -q --python build/lowest --resolution lowest-direct \
+		-e . --group test-lowest
 	build/lowest/bin/python -m pytest -n auto --maxprocesses 8 --disable-warnings \
 		@tests/lowest.txt $(ARGS)
