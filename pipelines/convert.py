@@ -26,6 +26,7 @@ from tokenbeam.pipelines.request import (
 )
 from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.pipelines.writing import Run, write_blend
+from tokenbeam.storage.addresses import on_hub
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
 
@@ -59,7 +60,7 @@ def run(inputs: Paths, output: Path, given: Mapping[str, Any]) -> Written | Prev
 
 def _from_dataset(inputs: list[str], output: str, options: Options) -> Written | Preview:
     folder = storage.absolute(inputs[0])
-    if len(inputs) > 1 or folder.startswith("hf://") or not find_manifest(folder):
+    if len(inputs) > 1 or on_hub(folder) or not find_manifest(folder):
         raise UsageError(
             f"{' '.join(inputs)} is not one finished dataset. For several, use `mix`. "
             "For ids that were tokenized elsewhere, give --tokenizer."
@@ -73,7 +74,7 @@ def _from_dataset(inputs: list[str], output: str, options: Options) -> Written |
 
 def _from_files(inputs: list[str], output: str, options: Options) -> Written | Preview:
     folder = storage.absolute(inputs[0])
-    if not folder.startswith("hf://") and storage.stat(f"{folder}/index/sources.json"):
+    if not on_hub(folder) and storage.stat(f"{folder}/index/sources.json"):
         raise UsageError("A dataset keeps its own tokenizer, so leave out --tokenizer.")
     # Such ids have whatever markers they were given, so none are added unless asked for.
     layout = struct_from(options, Layout, markers="none")

@@ -11,7 +11,7 @@ from tokenbeam.dataset.verify import CHECK_SHARDS, check_dataset, refuse_damage
 from tokenbeam.pipelines.keywords import Path, VerifyOptions
 from tokenbeam.pipelines.progress import Progress
 from tokenbeam.pipelines.request import as_path, checked, launcher_from
-from tokenbeam.tools.compare import recheck
+from tokenbeam.tools.compare import compare_with_sources
 
 _RECHECKED = 200  # documents of each split
 
@@ -58,7 +58,7 @@ def run(place: Path, given: Mapping[str, Any]) -> Verified:
     problems += launcher.run(build, len(shards), Progress(stages, options.get("quiet", False)))
     rechecked = 0
     if options.get("against_source") and not problems:
-        rechecked, problems = recheck(folder, manifest, _RECHECKED)
+        rechecked, problems = compare_with_sources(folder, manifest, _RECHECKED)
     splits = manifest.splits.values()
     return Verified(
         problems=problems,

@@ -22,6 +22,7 @@ from tokenbeam.pipelines.outcomes import Written
 from tokenbeam.pipelines.preview import Preview, make_preview
 from tokenbeam.pipelines.progress import Progress
 from tokenbeam.pipelines.request import Options, launcher_from, struct_from
+from tokenbeam.storage.addresses import on_hub
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.writer import output
@@ -50,7 +51,7 @@ class Run:
         self._launcher.check(reads, [folder, work_dir] if work_dir else [folder])
         self._pins_uri = f"{work_folder(storage.absolute(folder), work_dir)}/pins.json"
         self.pins = Pins(self._launcher.workers)
-        if not self._pins_uri.startswith("hf://"):
+        if not on_hub(self._pins_uri):
             with contextlib.suppress(msgspec.DecodeError):
                 self.pins = msgspec.json.decode(storage.read_all(self._pins_uri) or b"", type=Pins)
 

@@ -31,7 +31,7 @@ def _provenance(sources: list[tuple[int, int, int]]) -> Array:
     return provenance(len(sources), unit=unit, source=source, row=row)
 
 
-class _Gather(beam.DoFn):
+class _Batch(beam.DoFn):
     """Holds elements by split until there are enough. Elements that are batches pass through."""
 
     def start_bundle(self) -> None:
@@ -55,7 +55,7 @@ class _Gather(beam.DoFn):
         yield from map(GlobalWindows.windowed_value, self._release())
 
 
-class _GatherTexts(_Gather):
+class _BatchTexts(_Batch):
     """Holds each element as its text and, if it is a dict, itself."""
 
     def __init__(self, text_field: str, on_bad_record: str) -> None:
@@ -92,7 +92,7 @@ class _GatherTexts(_Gather):
         return replace(batch, provenance=_provenance(sources))
 
 
-class _GatherIds(_Gather):
+class _BatchIds(_Batch):
     def process(self, element: Any) -> list[Tokens] | None:
         if isinstance(element, Tokens):
             return [element]
@@ -121,22 +121,22 @@ class _GatherIds(_Gather):
         return batch.leave_out("no_tokens", ids.lengths == 0)
 
 
-def _batched(elements: PCollection[Any], kind: type, gather: _Gather) -> PCollection[Any]:
+def _batched(elements: PCollection[Any], kind: type, batcher: _Batch) -> PCollection[Any]:
     if elements.element_type is kind:
         return elements
     return cast(
-        "PCollection[Any]", elements | "Batch" >> beam.ParDo(gather).with_output_types(kind)
+        "PCollection[Any]", elements | "Batch" >> beam.ParDo(batcher).with_output_types(kind)
     )
 
 
 def as_documents(
     elements: PCollection[Any], text_field: str = "text", on_bad_record: str = "fail"
 ) -> PCollection[Documents]:
-    return _batched(elements, Documents, _GatherTexts(text_field, on_bad_record))
+    return _batched(elements, Documents, _BatchTexts(text_field, on_bad_record))
 
 
 def as_tokens(elements: PCollection[Any]) -> PCollection[Tokens]:
-    return _batched(elements, Tokens, _GatherIds())  # type: ignore[no-untyped-call]
+    return _batched(elements, Tokens, _BatchIds())  # type: ignore[no-untyped-call]
 
 
 def _ledger_alone(batch: Any) -> Iterator[Tokens]:

@@ -17,7 +17,7 @@ from tokenbeam.errors import UsageError
 from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_tokens, ledgers_left_behind
 from tokenbeam.transforms.plumbing.lineage import Lineage, lineage_of
-from tokenbeam.transforms.plumbing.passes import gather
+from tokenbeam.transforms.plumbing.passes import combine_all
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped
 from tokenbeam.writer.job import markers_for, splits_of
@@ -123,6 +123,6 @@ class CountTokens(beam.PTransform[PCollection[Any], PCollection[Counts]]):
             ]
             zero = tokens.pipeline | "Zero" >> beam.Create([Counts()])  # if all else is empty
             counts = (counts, zero, *others) | beam.Flatten()
-        total = gather(counts, SumCounts)
+        total = combine_all(counts, SumCounts)
         total.element_type = Counts
         return total

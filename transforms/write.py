@@ -18,7 +18,7 @@ from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_tokens, ledgers_left_behind
 from tokenbeam.transforms.plumbing.lineage import lineage_of
-from tokenbeam.transforms.plumbing.passes import RunPass, ToDict, gather
+from tokenbeam.transforms.plumbing.passes import RunPass, ToDict, combine_all
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped
 from tokenbeam.writer import output
@@ -176,7 +176,9 @@ class RunJob(beam.PTransform[PCollection[Any], PCollection[Manifest]]):
                 tokens.pipeline | "Nothing" >> nothing,
                 *others,
             ) | beam.Flatten()
-        state: PCollection[Any] = gather(summaries, ToDict) | "Plan" >> beam.Map(_plan, shipped)
+        state: PCollection[Any] = combine_all(summaries, ToDict) | "Plan" >> beam.Map(
+            _plan, shipped
+        )
         for number, (step, parallel) in enumerate(schedule(job), 1):
             state |= f"{number}.{step.name}" >> RunPass(step, shipped, parallel)
         state.element_type = Manifest

@@ -11,12 +11,12 @@ from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.pipelines import terminal
 from tokenbeam.pipelines.cli import summary
 from tokenbeam.tools import stats, trace
-from tokenbeam.tools.trace import Shown
+from tokenbeam.tools.trace import DocumentView
 
 _OUR_PAGE = b'<meta name="generator" content="tokenbeam">'
 
 
-def _describe(shown: Shown) -> str:
+def _describe(shown: DocumentView) -> str:
     place = f"{shown.file}, row {shown.row:,}" if shown.row else shown.file
     line = f"Document {shown.document:,}, {terminal.plural(shown.tokens, 'token')}, from {place}"
     line += f", id {shown.id!r}" if shown.id else ""
@@ -24,7 +24,7 @@ def _describe(shown: Shown) -> str:
     return "\n  | ".join([line, *shown.text.split("\n")])
 
 
-def _traced(dataset: Dataset, shard: int | None, position: int) -> Shown | None:
+def _traced(dataset: Dataset, shard: int | None, position: int) -> DocumentView | None:
     start, stop = (
         (0, dataset.num_tokens) if shard is None else dataset.shard_starts[shard : shard + 2]
     )
@@ -33,7 +33,9 @@ def _traced(dataset: Dataset, shard: int | None, position: int) -> Shown | None:
     return trace.trace(dataset, start + position)
 
 
-def _write_report(dataset: Dataset, measured: stats.Stats, samples: list[Shown], path: str) -> None:
+def _write_report(
+    dataset: Dataset, measured: stats.Stats, samples: list[DocumentView], path: str
+) -> None:
     try:
         from tokenbeam.tools import report
     except ModuleNotFoundError as error:
@@ -98,7 +100,7 @@ def inspect(args: argparse.Namespace) -> None:
         split, shard = trace.find_shard(manifest, split, args.shard)
     dataset = Dataset(folder, manifest, split, mapped=False)
     if args.document is not None:
-        shown: Shown | None = trace.show_document(dataset, args.document, whole=True)
+        shown: DocumentView | None = trace.show_document(dataset, args.document, whole=True)
     elif args.position is not None:
         shown = _traced(dataset, shard, args.position)
     else:

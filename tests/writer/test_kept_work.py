@@ -24,7 +24,7 @@ from tokenbeam import TokenbeamError, storage
 from tokenbeam.corpus import corpus as corpora
 from tokenbeam.corpus.batcher import Batcher
 from tokenbeam.writer import finish, output
-from tokenbeam.writer.buckets import Contents
+from tokenbeam.writer.buckets import LoadedBucket
 
 STOP_AFTER_READING = ["--seq-len", "16M"]
 
@@ -170,18 +170,18 @@ def _forget_a_record(monkeypatch):
 
 
 def _swap_a_document_for_its_twin(monkeypatch):
-    real = Contents.__init__
+    real = LoadedBucket.__init__
 
     def read(self, *args):
         real(self, *args)
         self.entries["key"][1:2] = self.entries["key"][:1]
 
-    monkeypatch.setattr(Contents, "__init__", read)
+    monkeypatch.setattr(LoadedBucket, "__init__", read)
 
 
 def _lose_a_document(monkeypatch):
-    real = Contents.keep
-    monkeypatch.setattr(Contents, "keep", lambda self, order: real(self, np.asarray(order)[1:]))
+    real = LoadedBucket.keep
+    monkeypatch.setattr(LoadedBucket, "keep", lambda self, order: real(self, np.asarray(order)[1:]))
 
 
 @pytest.mark.parametrize(

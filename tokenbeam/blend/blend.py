@@ -15,7 +15,7 @@ from tokenbeam.core.manifest import MANIFEST, Manifest
 from tokenbeam.core.origin import Unit, UnitOrigin
 from tokenbeam.core.ragged import Array
 from tokenbeam.dataset.reader import Dataset
-from tokenbeam.dataset.unpack import Stretch
+from tokenbeam.dataset.unpack import DocumentRange
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.writer.sample import draws_of
 
@@ -50,12 +50,12 @@ class Blend(UnitOrigin, kw_only=True):
     def to_cover(self) -> list[str]:
         return [f"{split} of {folder}" for folder, m in self.datasets.items() for split in m.splits]
 
-    def _stretch(self, number: int) -> tuple[int, Stretch, Array]:
+    def _stretch(self, number: int) -> tuple[int, DocumentRange, Array]:
         """A unit's ingredient, its documents, and their identities."""
         unit = self.units[number]
         n = unit.ingredient or 0
         dataset = Dataset(self.ingredients[n].folder, self.manifests[n], unit.split, mapped=False)
-        stretch = Stretch(dataset, unit.index, unit.start, unit.stop)
+        stretch = DocumentRange(dataset, unit.index, unit.start, unit.stop)
         return n, stretch, scramble(stretch.numbers) ^ np.uint64(hash_text(f"{n} {unit.split}"))
 
     def draws(self, number: int) -> tuple[Array, Array]:
@@ -96,7 +96,7 @@ class Blend(UnitOrigin, kw_only=True):
         ledger = self._ledger(stretch, copies)
         yield replace(Tokens.empty(), split=unit.split, position=end, ledger=ledger)
 
-    def _ledger(self, stretch: Stretch, copies: Array) -> Ledger:
+    def _ledger(self, stretch: DocumentRange, copies: Array) -> Ledger:
         dataset, numbers = stretch.dataset, stretch.numbers
         covered = Coverage(
             number=self.to_cover().index(f"{dataset.split} of {dataset.folder}"),

@@ -8,7 +8,8 @@ import msgspec
 
 from tokenbeam.blend.blend import Blend
 from tokenbeam.core.passes import Pass
-from tokenbeam.dataset.verify import CHECK_SHARDS, Check, refuse_damage
+from tokenbeam.dataset.shard_check import Check
+from tokenbeam.dataset.verify import CHECK_SHARDS, refuse_damage
 from tokenbeam.writer.sample import Quota, limit_passes
 
 

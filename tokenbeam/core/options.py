@@ -18,10 +18,6 @@ DEFAULT_SHARD_TOKENS = 100_000_000
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
 
-def default_markers(template_adds_bos: bool, bos_token: str | int | None) -> str:
-    return "both" if template_adds_bos or bos_token is not None else "eos"
-
-
 def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
 

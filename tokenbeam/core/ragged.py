@@ -108,7 +108,7 @@ class Ragged(msgspec.Struct):
             yield Ragged.of_binary(binary.take(to_arrow(order[run])), self.values.dtype).values
 
 
-def ranges(values: Array, starts: Array, lengths: Array) -> tuple[Ragged, Array]:
+def view_ranges(values: Array, starts: Array, lengths: Array) -> tuple[Ragged, Array]:
     """Views ranges that are not empty and do not overlap as items.
 
     The ranges are the even items, and the gaps after them the odd ones. Returns the view, and each
@@ -124,7 +124,7 @@ def ranges(values: Array, starts: Array, lengths: Array) -> tuple[Ragged, Array]
     return Ragged(values, bounds), items
 
 
-def gather(values: Array, starts: Array, lengths: Array) -> Ragged:
+def copy_ranges(values: Array, starts: Array, lengths: Array) -> Ragged:
     """Copies out ranges that do not overlap."""
-    view, items = ranges(values, starts, lengths)
+    view, items = view_ranges(values, starts, lengths)
     return view.take(items)

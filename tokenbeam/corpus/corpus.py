@@ -30,7 +30,7 @@ class Corpus(UnitOrigin, kw_only=True):
 
     def check_unchanged(self) -> None:
         files = [source.file(self.inputs) for source in self.sources]
-        storage.overlapped(files[0].uri, check_unchanged, files)
+        storage.map_requests(files[0].uri, check_unchanged, files)
 
     def to_cover(self) -> list[str]:
         return [] if self.reading.max_documents else [source.name for source in self.sources]

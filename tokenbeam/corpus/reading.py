@@ -86,7 +86,7 @@ def _scans(unit: FileUnit, files: list[File], reading: Reading) -> Iterator[Scan
     """Small files are fetched some at a time, so that their waits overlap."""
     for at in range(0, len(files), _FETCHED_FILES):
         scans = [scan_of(file, reading, unit) for file in files[at : at + _FETCHED_FILES]]
-        storage.overlapped(scans[0].file.uri, _fetch_if_small, scans)
+        storage.map_requests(scans[0].file.uri, _fetch_if_small, scans)
         yield from scans
 
 

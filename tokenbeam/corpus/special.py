@@ -45,7 +45,7 @@ def _first_texts(corpus: Corpus, file: storage.File) -> list[str]:
 
 def _samples(corpus: Corpus) -> Iterator[tuple[storage.File, list[str]]]:
     files = _chosen_files(corpus)
-    return zip(files, storage.overlapped(files[0].uri, lambda f: _first_texts(corpus, f), files))
+    return zip(files, storage.map_requests(files[0].uri, lambda f: _first_texts(corpus, f), files))
 
 
 def _is_one_document(file: storage.File, reading: Reading) -> bool:

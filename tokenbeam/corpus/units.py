@@ -104,7 +104,7 @@ class _Cutter:
 
     def cut(self, splits: list[str]) -> Iterator[FileUnit]:
         large = [n for n, weight in enumerate(self.weights) if weight > self.size]
-        cut_files = dict(zip(large, storage.overlapped(self.files[0].uri, self.split, large)))
+        cut_files = dict(zip(large, storage.map_requests(self.files[0].uri, self.split, large)))
         group = FileUnit(name="", weight=0, sources=[])
         for number, weight in enumerate(self.weights):
             overflows = group.weight + weight > self.size

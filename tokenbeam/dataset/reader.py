@@ -25,7 +25,7 @@ from tokenbeam.tokenizer.frozen import FILES, MODEL_FILE, FrozenTokenizer, freez
 _CACHED_DOCUMENTS = 32_000_000
 
 
-class Pieces(NamedTuple):
+class IndexPieces(NamedTuple):
     """One index file's pieces. `firsts` and `next` are None where each is a whole document."""
 
     bounds: Array  # token positions in the split
@@ -99,15 +99,15 @@ class Dataset:
         uri = f"{self.folder}/{shard.path}"
         return self.format_of(number).open(uri, shard, self.dtype, self._mapped)
 
-    def _pieces(self, number: int) -> Pieces:
+    def _pieces(self, number: int) -> IndexPieces:
         has_rows = bool(self.manifest.options.seq_len)
         columns = ["length", "source", "offset", "next"] if has_rows else ["length"]
         index = read_index(self.folder, self.indexes[number], columns)
         bounds = self.index_starts[number] + bounds_of(from_arrow(index["length"]))
         if not has_rows:
-            return Pieces(bounds, firsts=None, next=None)
+            return IndexPieces(bounds, firsts=None, next=None)
         firsts = np.flatnonzero(starts_document(index))
-        return Pieces(bounds, firsts=firsts, next=from_arrow(index["next"]))
+        return IndexPieces(bounds, firsts=firsts, next=from_arrow(index["next"]))
 
     def tokens(self, start: int, stop: int) -> Array:
         """A range of the split's tokens, as if its shards were one array. Do not write to it."""

@@ -4,18 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tokenbeam.core.manifest import Manifest
-from tokenbeam.core.ragged import Array, Ragged, bounds_of, from_arrow, gather, runs, to_arrow
+from tokenbeam.core.ragged import Array, Ragged, bounds_of, copy_ranges, from_arrow, runs, to_arrow
 from tokenbeam.dataset.reader import Dataset
 from tokenbeam.formats.index import read_index
 
 _READ_TOKENS = 1 << 22
 _BATCH_TOKENS = 1 << 19
-
-
-def marker_counts(manifest: Manifest) -> tuple[int, int]:
-    """How many markers stand before each document, and how many after."""
-    return manifest.marker_counts
 
 
 def _follow(dataset: Dataset, positions: Array) -> tuple[Array, Array]:
@@ -51,7 +45,7 @@ def _all_pieces(dataset: Dataset, positions: Array) -> tuple[Array, Array, Array
     return owners[order], starts[order], lengths[order]
 
 
-class Stretch:
+class DocumentRange:
     """The documents that start between two positions of one index file.
 
     `numbers` are their numbers in the split, and `lengths` their tokens without markers.
@@ -108,7 +102,7 @@ class Stretch:
             for run in runs(bounds_of(self.lengths[chosen]), _BATCH_TOKENS):
                 batch = chosen[run]
                 first, stop = np.searchsorted(owners, [batch[0], batch[-1] + 1])
-                joined = gather(values, starts[first:stop] - low, sizes[first:stop]).values
+                joined = copy_ranges(values, starts[first:stop] - low, sizes[first:stop]).values
                 yield batch, Ragged(joined, bounds_of(self.lengths[batch]))
 
     def _reads(self, wanted: Array) -> list[Array]:

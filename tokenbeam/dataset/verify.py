@@ -20,15 +20,6 @@ from tokenbeam.dataset.reader import Dataset
 from tokenbeam.dataset.shard_check import Check, check_shard
 from tokenbeam.errors import TokenbeamError
 
-__all__ = [
-    "CHECK_SHARDS",
-    "Check",
-    "check_dataset",
-    "check_file",
-    "checked_manifest",
-    "refuse_damage",
-]
-
 _MOST_SHOWN = 30
 _MOST_SOURCES = 1 << 31
 
@@ -83,7 +74,7 @@ def check_dataset(folder: str, manifest: Manifest) -> list[str]:
             return str(error)
         return None
 
-    problems = list(filter(None, storage.overlapped(folder, problem, manifest.files)))
+    problems = list(filter(None, storage.map_requests(folder, problem, manifest.files)))
     if not problems:  # only sound files are worth comparing with the manifest
         problems = [f"{folder}/{MANIFEST}: {fault}." for fault in file_faults(folder, manifest)]
     named = {file.path for file in manifest.stored()}

@@ -59,7 +59,7 @@ def store(uri: str) -> Store:
         return _remote_store(uri.partition("://")[0], os.getpid())
 
 
-def overlapped(uri: str, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def map_requests(uri: str, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Maps a function that makes requests to the store of `uri`, so that their waits overlap."""
     if is_local(uri):
         return [function(item) for item in items]

@@ -77,7 +77,7 @@ def _originals(manifest: Manifest, source: Source, rows: set[int]) -> Iterator[t
             return
 
 
-def recheck(folder: str, manifest: Manifest, size: int) -> tuple[int, list[str]]:
+def compare_with_sources(folder: str, manifest: Manifest, size: int) -> tuple[int, list[str]]:
     """Compares up to `size` documents of each split. Returns how many, and what differed."""
     if any(input.edited for input in manifest.inputs):
         raise TokenbeamError(f"A step may have changed the texts of {folder} since they were read.")

@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from tokenbeam.dataset.reader import Dataset
 from tokenbeam.errors import printable
 from tokenbeam.tools.stats import Stats, token_counts
-from tokenbeam.tools.trace import Shown
+from tokenbeam.tools.trace import DocumentView
 
 _COLOURS = ["#3b6fb6", "#e08a2e", "#3c9a6b", "#c4506a", "#8365b8", "#3aa3b5", "#a88a2c"]
 _OTHERS = "#c3c8d0"
@@ -65,7 +65,7 @@ def _mix(stats: Stats, names: list[str]) -> str:
 
 
 def render(
-    dataset: Dataset, stats: Stats, facts: list[tuple[str, str]], samples: list[Shown]
+    dataset: Dataset, stats: Stats, facts: list[tuple[str, str]], samples: list[DocumentView]
 ) -> str:
     counts, unknown = token_counts(dataset), dataset.tokenizer.special.get("unk")
     total = max(1, int(counts.sum()))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.dataset.reader import Dataset
-from tokenbeam.dataset.unpack import Stretch
+from tokenbeam.dataset.unpack import DocumentRange
 
 PERCENTILES = (0, 1, 10, 25, 50, 75, 90, 99, 100)
 _MOST_INDEXES = 64
@@ -42,8 +42,8 @@ def _indexes(dataset: Dataset) -> list[int]:
     return _spread([n for n, index in enumerate(dataset.indexes) if index.documents], _MOST_INDEXES)
 
 
-def _stretches(dataset: Dataset, numbers: list[int]) -> Iterator[Stretch]:
-    return (Stretch(dataset, n, *dataset.index_starts[n : n + 2]) for n in numbers)
+def _stretches(dataset: Dataset, numbers: list[int]) -> Iterator[DocumentRange]:
+    return (DocumentRange(dataset, n, *dataset.index_starts[n : n + 2]) for n in numbers)
 
 
 def measure(dataset: Dataset) -> Stats:
@@ -90,7 +90,9 @@ def token_counts(dataset: Dataset) -> Array:
     numbers = _indexes(dataset)
     for number in numbers:
         start, stop = dataset.index_starts[number : number + 2]
-        stretch = Stretch(dataset, number, start, min(stop, start + _MOST_TOKENS // len(numbers)))
+        stretch = DocumentRange(
+            dataset, number, start, min(stop, start + _MOST_TOKENS // len(numbers))
+        )
         for _, documents in stretch.read(np.arange(len(stretch.lengths))):
             counts += np.bincount(documents.values, minlength=len(counts))[: len(counts)]
     return counts

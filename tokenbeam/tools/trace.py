@@ -14,7 +14,7 @@ from tokenbeam.formats.index import read_index
 _EXCERPT_TOKENS = 120
 
 
-class Shown(msgspec.Struct):
+class DocumentView(msgspec.Struct):
     """A document as `inspect` shows it: its number, size and provenance, and some of its text."""
 
     document: int
@@ -36,16 +36,16 @@ def excerpt(dataset: Dataset, ids: Array) -> str:
     return f"{dataset.decode(head)} [... {gap:,} tokens ...] {dataset.decode(tail)}"
 
 
-def show_document(dataset: Dataset, number: int, whole: bool = False) -> Shown:
+def show_document(dataset: Dataset, number: int, whole: bool = False) -> DocumentView:
     if not 0 <= number < len(dataset):
         raise UsageError(f"The {dataset.split} split has documents 0 to {len(dataset) - 1:,}.")
     ids = dataset[number]
     text = dataset.decode(ids) if whole else excerpt(dataset, ids)
     file, row, id = dataset.source(number)
-    return Shown(document=number, tokens=len(ids), file=file, row=row, id=id, text=text)
+    return DocumentView(document=number, tokens=len(ids), file=file, row=row, id=id, text=text)
 
 
-def samples(dataset: Dataset, count: int) -> list[Shown]:
+def samples(dataset: Dataset, count: int) -> list[DocumentView]:
     numbers = random.Random(0).sample(range(len(dataset)), max(0, min(count, len(dataset))))
     return [show_document(dataset, number) for number in sorted(numbers)]
 
@@ -74,7 +74,7 @@ def _previous_piece(dataset: Dataset, number: int, position: int) -> tuple[int, 
     raise UsageError("The index is damaged. Run `tokenbeam verify`.")
 
 
-def trace(dataset: Dataset, position: int) -> Shown | None:
+def trace(dataset: Dataset, position: int) -> DocumentView | None:
     """The document at a token position of the split, with the text around it. None for padding."""
     number, row = dataset.piece_at(position)
     offset = position - int(dataset.pieces(number).bounds[row])

@@ -14,7 +14,7 @@ import numpy as np
 
 from tokenbeam import storage
 from tokenbeam.core.hashing import KEYS
-from tokenbeam.core.ragged import Array, Ragged, bounds_of, gather, ranges
+from tokenbeam.core.ragged import Array, Ragged, bounds_of, copy_ranges, view_ranges
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.parts import (
     DOCUMENT_COST,
@@ -71,7 +71,7 @@ def split_buckets(parts: list[Part], shuffled: bool) -> list[Bucket]:
     ]
 
 
-class Contents:
+class LoadedBucket:
     """A bucket's entries, in order. Ids and tokens are fetched on demand, a request a part."""
 
     def __init__(self, job: Job, bucket: Bucket) -> None:
@@ -84,7 +84,7 @@ class Contents:
             costs = part.position + bounds_of(entries["length"] + DOCUMENT_COST)[:-1]
             return entries[(costs >= bucket.low) & (costs <= min(bucket.high, costs[-1]))]
 
-        found = storage.overlapped(job.work, read, bucket.parts)
+        found = storage.map_requests(job.work, read, bucket.parts)
         self.entries = np.concatenate(found)
         self._owners = np.repeat(np.arange(len(found)), [len(entries) for entries in found])
         if job.layout.shuffle:
@@ -118,7 +118,7 @@ class Contents:
                 part_uri(self._job, part.name), at, values[bounds[n] : bounds[n + 1]].data
             )
 
-        storage.overlapped(self._job.work, read, np.flatnonzero(highs > lows).tolist())
+        storage.map_requests(self._job.work, read, np.flatnonzero(highs > lows).tolist())
         return values, starts + (bounds[:-1] - lows)[owners]
 
     def tokens(self, numbers: Array | slice, room: int = 0) -> tuple[Array, Array]:
@@ -136,11 +136,11 @@ class Contents:
         values, starts = self._fetch(
             lambda p: p.ids_at, np.dtype("u1"), owners, starts, lengths[given]
         )
-        return Ragged(gather(values, starts, lengths[given]).values, bounds_of(lengths))
+        return Ragged(copy_ranges(values, starts, lengths[given]).values, bounds_of(lengths))
 
     def write_part(self, name: str, depth: int) -> Part:
         """Writes the documents as one new part."""
-        tokens, items = ranges(*self.tokens(slice(None)), self.entries["length"])
+        tokens, items = view_ranges(*self.tokens(slice(None)), self.entries["length"])
 
         def tokens_of(order: Array) -> Iterator[Array]:
             return tokens.blocks(items[order])

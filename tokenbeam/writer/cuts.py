@@ -13,7 +13,7 @@ from tokenbeam.core.options import DEFAULT_SHARD_TOKENS
 from tokenbeam.core.passes import Pass
 from tokenbeam.core.ragged import bounds_of
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.writer.buckets import Bucket, Contents
+from tokenbeam.writer.buckets import Bucket, LoadedBucket
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.packing import lay_out
 from tokenbeam.writer.plan import Plan
@@ -26,7 +26,7 @@ _MOST_PIECES = 10_000
 
 def _measure(job: Job, bucket: Bucket) -> int:
     monitor.report("plan")
-    return int(lay_out(Contents(job, bucket).entries, job.layout)["length"].sum(dtype=np.int64))
+    return int(lay_out(LoadedBucket(job, bucket).entries, job.layout)["length"].sum(dtype=np.int64))
 
 
 def _measured(job: Job, plan: Plan, sizes: list[int]) -> Plan:
@@ -71,7 +71,7 @@ def _cut_tasks(job: Job, plan: Plan) -> Iterator[tuple[Bucket, list[int]]]:
 
 def _nearest_ends(job: Job, task: tuple[Bucket, list[int]]) -> tuple[str, list[int]]:
     bucket, targets = task[0], np.array(task[1])
-    ends = bucket.start + bounds_of(Contents(job, bucket).entries["length"])
+    ends = bucket.start + bounds_of(LoadedBucket(job, bucket).entries["length"])
     above = np.searchsorted(ends, targets, "right")
     low, high = ends[above - 1], ends[above]
     return bucket.split, np.where(targets - low <= high - targets, low, high).tolist()

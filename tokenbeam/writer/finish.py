@@ -23,8 +23,8 @@ from tokenbeam.core.manifest import (
 from tokenbeam.core.origin import in_order
 from tokenbeam.core.passes import Pass
 from tokenbeam.dataset import ownership
+from tokenbeam.dataset.checksums import check_file
 from tokenbeam.dataset.paths import split_paths
-from tokenbeam.dataset.verify import check_file
 from tokenbeam.errors import AccountsError, TokenbeamError
 from tokenbeam.writer import output
 from tokenbeam.writer.buckets import Bucket
@@ -168,7 +168,7 @@ def _write_small_files(job: Job, plan: Plan, manifest: Manifest) -> list[Stored]
     def store(path: str) -> Stored:
         return storage.retry(output.write, job, path, [files[path]])
 
-    stored = storage.overlapped(job.output, store, files)
+    stored = storage.map_requests(job.output, store, files)
     if plan.rejects:
         stored.append(storage.retry(lambda: output.write(job, REJECTS, _rejects(job, plan))))
     return stored

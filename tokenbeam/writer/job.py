@@ -17,6 +17,7 @@ from tokenbeam.dataset.paths import WORK
 from tokenbeam.errors import UsageError
 from tokenbeam.formats import BARE, get_format
 from tokenbeam.formats.base import Format
+from tokenbeam.storage.addresses import on_hub
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
 from tokenbeam.tokenizer.markers import Markers, choose_markers, find_token
 from tokenbeam.version import VERSION
@@ -119,7 +120,7 @@ def make_job(
 ) -> Job:
     """Refuses what cannot be written. Touches no file."""
     output = storage.absolute(output)
-    if output.startswith("hf://"):
+    if on_hub(output):
         raise UsageError(
             "Write to a folder or a bucket, then upload that with `tokenbeam publish`."
         )

@@ -86,7 +86,7 @@ def _add_units(plan: Plan, job: Job, origin: UnitOrigin, arrived: dict[str, Summ
         raise _gone(job)
 
     names = [summary_name(job, unit) for unit in origin.units]
-    summaries = storage.overlapped(job.work, find, names)
+    summaries = storage.map_requests(job.work, find, names)
     _check_reading(origin, summaries)
     ledger = Ledger.total(summary.ledger for summary in summaries)
     before = lines_before(origin.units, ledger.lines)

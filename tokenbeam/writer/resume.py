@@ -37,5 +37,5 @@ def finished_units(job: Job) -> set[int]:
         return all(map(is_whole, summary.parts)) and all(map(is_whole, summary.rejects))
 
     units = job.origin.units if isinstance(job.origin, UnitOrigin) else []
-    finished = storage.overlapped(job.work, is_finished, units)
+    finished = storage.map_requests(job.work, is_finished, units)
     return {number for number, is_done in enumerate(finished) if is_done}

@@ -13,7 +13,7 @@ from tokenbeam.core import monitor
 from tokenbeam.core.hashing import fingerprint, salted, scramble
 from tokenbeam.core.passes import Pass
 from tokenbeam.core.ragged import Array
-from tokenbeam.writer.buckets import Bucket, Contents, depth_for, key_buckets, split_buckets
+from tokenbeam.writer.buckets import Bucket, LoadedBucket, depth_for, key_buckets, split_buckets
 from tokenbeam.writer.collect import ROW_BITS
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.parts import Part, key_order
@@ -23,7 +23,7 @@ FAN_IN = 512  # the most parts that a bucket is read from
 
 
 def rewrite(
-    job: Job, bucket: Bucket, contents: Contents, why: object, depth: int = 0
+    job: Job, bucket: Bucket, contents: LoadedBucket, why: object, depth: int = 0
 ) -> Part | None:
     monitor.report("merge")
     if not len(contents.entries):
@@ -64,7 +64,7 @@ def _merge_tasks(rounds_left: int, job: Job, plan: Plan) -> Iterator[tuple[Bucke
 
 def _merge(job: Job, task: tuple[Bucket, int]) -> Part | None:
     bucket, depth = task
-    return rewrite(job, bucket, Contents(job, bucket), "merge", depth)
+    return rewrite(job, bucket, LoadedBucket(job, bucket), "merge", depth)
 
 
 def merge_passes(rounds: int) -> list[Pass[Job, Plan]]:
@@ -88,7 +88,7 @@ def _lines_before(uri: str) -> Array:
 
 def _rekey(job: Job, bucket: Bucket) -> Part | None:
     """Gives documents that are sorted by content a key from the seed, the content and the copy."""
-    contents = Contents(job, bucket)
+    contents = LoadedBucket(job, bucket)
     units, rows = np.divmod(contents.entries["row"], 1 << ROW_BITS)
     before = _lines_before(lines_before_uri(job))[units]
     contents.entries["row"] = np.where(before < 0, 0, before + rows)

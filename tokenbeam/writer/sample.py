@@ -20,7 +20,7 @@ from tokenbeam.core.hashing import salted
 from tokenbeam.core.ledger import Ledger
 from tokenbeam.core.passes import Pass
 from tokenbeam.core.ragged import Array
-from tokenbeam.writer.buckets import Bucket, Contents
+from tokenbeam.writer.buckets import Bucket, LoadedBucket
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.parts import Part, read_entries
 from tokenbeam.writer.plan import Plan, require_documents
@@ -125,7 +125,7 @@ def _thin_tasks(job: Job, plan: Plan) -> list[tuple[Part, int]]:
 def _thin(job: Job, task: tuple[Part, int]) -> Part | None:
     part, limit = task
     bucket = Bucket(part.split, [part])
-    contents = Contents(job, bucket)
+    contents = LoadedBucket(job, bucket)
     contents.keep(np.flatnonzero(draws_of(contents.entries["key"]) < np.uint64(limit)))
     kept = rewrite(job, bucket, contents, limit)
     return kept and replace(kept, order=part.order)

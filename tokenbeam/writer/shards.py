@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 from tokenbeam import storage
 from tokenbeam.core import monitor
 from tokenbeam.core.manifest import IndexFile, Shard, Stored
-from tokenbeam.core.ragged import Array, Ragged, bounds_of, from_arrow, ranges, to_arrow
+from tokenbeam.core.ragged import Array, Ragged, bounds_of, from_arrow, to_arrow, view_ranges
 from tokenbeam.dataset.paths import WORK, index_path, remainder_path, shard_path
 from tokenbeam.formats import BARE, index
 from tokenbeam.formats.base import Page, ShardInfo
 from tokenbeam.writer import output
-from tokenbeam.writer.buckets import Bucket, Contents
+from tokenbeam.writer.buckets import Bucket, LoadedBucket
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.packing import clip, lay_out
 from tokenbeam.writer.parts import key_sum
@@ -58,7 +58,7 @@ class _PackedBucket:
 
     def __init__(self, job: Job, bucket: Bucket, start: int, stop: int) -> None:
         self.bucket, self._job, self._range = bucket, job, (start, stop)
-        self._contents = Contents(job, bucket)
+        self._contents = LoadedBucket(job, bucket)
         self._pieces = lay_out(self._contents.entries, job.layout)
         self._bounds = bounds_of(self._pieces["length"])
         self._held: tuple[Array, Array] | None = None
@@ -88,7 +88,7 @@ class _PackedBucket:
         values, starts = self._tokens()
         starts, is_padding = starts[pieces["document"]] + pieces["offset"], pieces["document"] < 0
         starts[is_padding] = len(values) - bounds_of(pieces["length"][is_padding])[1:]
-        view, items = ranges(values, starts, pieces["length"])
+        view, items = view_ranges(values, starts, pieces["length"])
         meter = monitor.Meter("write")
         for block in view.blocks(items):
             yield block.astype(self._job.dtype, copy=False)

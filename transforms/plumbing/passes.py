@@ -39,12 +39,14 @@ def spread(numbered: PCollection[Any], width: int = CLUSTER_WORKERS) -> PCollect
     return numbered
 
 
-def gather(elements: PCollection[Any], combine: Callable[[], beam.CombineFn]) -> PCollection[Any]:
+def combine_all(
+    elements: PCollection[Any], combine: Callable[[], beam.CombineFn]
+) -> PCollection[Any]:
     """Combines all elements into one."""
     if is_dask(elements.pipeline):
         from tokenbeam.transforms.plumbing.internals import dask
 
-        elements |= "Combine" >> dask.gather(combine())
+        elements |= "Combine" >> dask.combine_all(combine())
     else:
         elements |= "OneKey" >> beam.Map(lambda x: (0, x)).with_output_types(Numbered)
         elements |= "Combine" >> beam.CombinePerKey(combine())
@@ -97,7 +99,7 @@ class RunPass(beam.PTransform[PCollection[Any], PCollection[Any]]):
 
         if self._parallel:
             done = spread(states | "Tasks" >> beam.FlatMap(tasks)) | "Work" >> beam.Map(work)
-            states = gather(done, ToDict) | "Gather" >> beam.Map(finish)
+            states = combine_all(done, ToDict) | "Gather" >> beam.Map(finish)
         else:
             states |= "Run" >> beam.Map(whole)
         return states

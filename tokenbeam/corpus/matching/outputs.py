@@ -80,7 +80,7 @@ def pass_over_counts(entries: list[Entry]) -> None:
             by_extension[extension(entry.uri)].append(entry)
     for group in by_extension.values():
         suspects = [entry for entry in _odd_ones(group) if _is_worth_opening(entry.uri)]
-        for entry, found in zip(suspects, storage.overlapped(group[0].uri, _is_counts, suspects)):
+        for entry, found in zip(suspects, storage.map_requests(group[0].uri, _is_counts, suspects)):
             if found:
                 entry.reason = "tokenbeam's counts"
 

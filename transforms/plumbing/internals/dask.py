@@ -42,7 +42,7 @@ def spread(width: int) -> OnBag:
     return OnBag(lambda bag: bag.repartition(npartitions=max(1, width)))
 
 
-def gather(combine: Any) -> OnBag:
+def combine_all(combine: Any) -> OnBag:
     def fold(elements: Iterable[Any]) -> Any:
         return combine.add_inputs(combine.create_accumulator(), elements)
 
