@@ -15,8 +15,8 @@ import numpy as np
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from tests import assets
-from tokenbeam.tokenizer.base import FastEngine
 from tokenbeam.tokenizer.engine import admit
+from tokenbeam.tokenizer.engines.interface import FastEngine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.reference import Reference
 from tokenbeam.tokenizer.resolve import load_tokenizer

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from tokenbeam.core.manifest import Input, PassedOver, Source
-from tokenbeam.core.origin import Origin
+from tokenbeam.core.origin import UnitOrigin
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of, weight_of
@@ -60,7 +60,7 @@ def _estimate(corpus: Corpus, tokenizer: FrozenTokenizer, markers: int) -> int:
 
 
 def make_preview(
-    origin: Origin,
+    origin: UnitOrigin,
     tokenizer: FrozenTokenizer,
     markers: Markers,
     is_text: bool,

@@ -1,6 +1,7 @@
 """The transform that turns text into ids."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from tokenbeam.core.origin import UnitOrigin
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.special import refuse_ambiguous_text
 from tokenbeam.tokenizer.encode import as_asked, tokenize
+from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import DEFAULT, load_tokenizer
 from tokenbeam.transforms.batching import as_documents
@@ -97,7 +99,8 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Tokens]]):
         if origin and not is_settled and isinstance(corpus := origin.get(), Corpus):
             refuse_ambiguous_text(corpus, tokenizer)
         action = self._on_bad_record or (origin.get().reading.on_bad_record if origin else "fail")
-        shipped = Shipped(tokenizer, elements.pipeline)
+        warm_up = functools.partial(load_engine, reference_only=self._encoding.engine != "auto")
+        shipped = Shipped(tokenizer, elements.pipeline, warm_up)
         encode = beam.ParDo(_TokenizeFn(shipped, origin, self._encoding, action == "skip"))
         tokens = as_documents(elements, self._text_field, action) | "Encode" >> encode
         after = dataclasses.replace(lineage, tokenizer=tokenizer, encoding=self._encoding)

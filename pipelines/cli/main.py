@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from tokenbeam.core.processes import ONE_THREAD
 from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.pipelines import terminal
 from tokenbeam.pipelines.cli.arguments import parse
@@ -14,10 +15,7 @@ from tokenbeam.pipelines.runners.launcher import Submitted, own_process
 from tokenbeam.pipelines.wording import with_flags
 
 _ENVIRONMENT = {
-    # Each worker has one core, and a library's thread pool would not survive the fork.
-    "FASTOKENS_BPE_THREADS": "1",
-    "RAYON_NUM_THREADS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
+    **ONE_THREAD,
     "GRPC_VERBOSITY": "NONE",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TRANSFORMERS_VERBOSITY": "error",

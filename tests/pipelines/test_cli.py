@@ -63,7 +63,7 @@ def test_a_run_makes_no_noise_and_no_connection(corpus, out, tmp_path):
 
 def test_workers_that_are_spawned_write_the_same_bytes(cli, corpus, tmp_path, monkeypatch):
     cli("tokenize", corpus, "--output", tmp_path / "forked")
-    monkeypatch.setattr("tokenbeam.pipelines.runners.workers.FORKS", False)
+    monkeypatch.setattr("tokenbeam.core.processes.FORKS", False)
     cli("tokenize", corpus, "--output", tmp_path / "spawned")
     assert token_files(tmp_path / "spawned") == token_files(tmp_path / "forked")
 

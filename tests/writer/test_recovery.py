@@ -178,14 +178,14 @@ def test_every_task_may_run_twice_and_at_once(small, corpus, tmp_path, out, layo
 
 
 def test_duplicated_bundles(cli, small, corpus, tmp_path, out, monkeypatch):
-    from tokenbeam.pipelines.runners.workers import Pool
+    from tokenbeam.transforms.plumbing.local.pool import Pool
 
     build(corpus, tmp_path / "clean", num_shards=4)
     counts, real = cli("count", corpus, "--json").json, Pool.run
 
-    def twice(pool, bundle):
-        with ThreadPoolExecutor(2) as threads:
-            return list(threads.map(real, [pool] * 2, [bundle] * 2))[1]
+    def twice(pool, stage, bundles, read_state):
+        doubled = [bundle for bundle in bundles for _ in range(2)]
+        return real(pool, stage, doubled, read_state)[1::2]
 
     monkeypatch.setattr(Pool, "run", twice)
     cli("tokenize", corpus, "--output", out, "--num-shards", 4, "--workers", 4)
@@ -213,7 +213,8 @@ def test_real_kills(cli, tmp_path, out):
             children = psutil.Process(process.pid).children()
             process.send_signal(how)
             assert b"Traceback" not in process.communicate()[1]
-        assert children and process.returncode == (130 if how == signal.SIGINT else -how)
+        assert bool(children) == (workers > 1)
+        assert process.returncode == (130 if how == signal.SIGINT else -how)
         assert not (out / "manifest.json").exists(), "the signal landed before the end"
         assert all(child.status() == "zombie" for child in psutil.wait_procs(children, 1)[1])
     cli("tokenize", source, "--output", out, "--num-shards", 400)

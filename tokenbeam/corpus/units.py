@@ -136,7 +136,7 @@ def cut_units(
             weight = min(
                 sum(cutter.weights[n] for n in numbers), reading.max_documents * _DOCUMENT_BYTES
             )
-            units.append(Unit(name="", weight=weight, sources=numbers))
+            units.append(FileUnit(name="", weight=weight, sources=numbers))
     else:
         units = list(cutter.cut(splits))
     # A unit with no bad record is the same either way, so a run that skips them keeps earlier work.

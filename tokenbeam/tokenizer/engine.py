@@ -12,8 +12,8 @@ import numpy as np
 
 from tokenbeam.core.ragged import Ragged
 from tokenbeam.errors import EngineMismatch
-from tokenbeam.tokenizer.base import FastEngine, OverLimit
 from tokenbeam.tokenizer.engines.fastokens import Fastokens
+from tokenbeam.tokenizer.engines.interface import FastEngine, OverLimit
 from tokenbeam.tokenizer.engines.probes import probes_for
 from tokenbeam.tokenizer.engines.sample import sample
 from tokenbeam.tokenizer.engines.screen import Screen

@@ -13,10 +13,10 @@ from apache_beam.pvalue import PCollection
 from tokenbeam.core.options import Encoding
 from tokenbeam.core.origin import Collection, Origin, UnitOrigin
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.transforms.plumbing.internals.objects import attach, attached
 from tokenbeam.transforms.plumbing.shipping import Shipped
 
 T = TypeVar("T")
-_ATTRIBUTE = "tokenbeam_lineage"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +41,12 @@ class Lineage:
 
 
 def with_lineage(collection: PCollection[T], lineage: Lineage) -> PCollection[T]:
-    setattr(collection, _ATTRIBUTE, lineage)
+    attach(collection, "lineage", lineage)
     return collection
+
+
+def _own(collection: PCollection[Any]) -> Lineage | None:
+    return attached(collection, "lineage", None)
 
 
 def _nearest_above(collection: PCollection[Any]) -> Iterator[Lineage]:
@@ -52,15 +56,14 @@ def _nearest_above(collection: PCollection[Any]) -> Iterator[Lineage]:
         for above in producer.inputs if producer else ():
             if isinstance(above, PCollection) and id(above) not in seen:
                 seen.add(id(above))
-                if hasattr(above, _ATTRIBUTE):
-                    yield getattr(above, _ATTRIBUTE)
+                if lineage := _own(above):
+                    yield lineage
                 else:
                     waiting.append(above)
 
 
 def lineage_of(collection: PCollection[Any]) -> Lineage:
-    own: Lineage | None = getattr(collection, _ATTRIBUTE, None)
-    if own:
+    if own := _own(collection):
         return own
     above = list(_nearest_above(collection))
     origins = {id(origin): origin for one in above for origin in one.origins}

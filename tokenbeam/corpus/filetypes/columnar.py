@@ -98,10 +98,14 @@ def _row_group(parquet: pq.ParquetFile, number: int, names: list[str]) -> Iterat
         held.append(batch)
         size += batch_size
         if size >= BLOCK // 2:
-            yield pa.concat_batches(held) if len(held) > 1 else batch
+            yield from (
+                pa.Table.from_batches(held).combine_chunks().to_batches()
+                if len(held) > 1
+                else batch
+            )
             held, size = [], 0
     if held:
-        yield pa.concat_batches(held)
+        yield from pa.Table.from_batches(held).combine_chunks().to_batches()
 
 
 def _parquet_batches(scan: Scan) -> Slices:

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenbeam.core.ragged import Array, Ragged, from_arrow
-from tokenbeam.tokenizer.base import OverLimit
+from tokenbeam.tokenizer.engines.interface import OverLimit
 from tokenbeam.tokenizer.reference import Reference
 
 _CACHED_WORDS = 1_000_000
