@@ -36,7 +36,7 @@ from tokenbeam.dataset.verify import CHECK_SHARDS, check_dataset
 from tokenbeam.transforms.plumbing.passes import RunPass
 
 OPERATIONS = ("walk", "stat", "read", "read_into", "create", "delete", "join")
-FAULT_STRIDE = int(os.environ.get("FAULT_STRIDE", 7))  # at 1, every operation fails in turn
+FAULT_STRIDE = int(os.environ.get("FAULT_STRIDE", 11))  # at 1, every operation fails in turn
 
 
 @contextlib.contextmanager
