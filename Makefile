@@ -32,6 +32,7 @@ bench: assets
 	.venv/bin/python -m benchmarks.run '$(CORPUS)' $(ARGS)
 
 stress: assets
+	FAULT_STRIDE=1 .venv/bin/python -m pytest -n auto tests/writer/test_recovery.py
 	HISTORIES=300 .venv/bin/python -m pytest -n auto tests/writer/test_histories.py
 	.venv/bin/python -m benchmarks.sweep
 	.venv/bin/python -m benchmarks.stress '$(CORPUS)' $(ARGS)

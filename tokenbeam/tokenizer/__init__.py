@@ -5,7 +5,7 @@ Finding happens once, where the job is launched. `resolve` takes a name, a path 
 those two kinds of vocabulary into a `tokenizer.json`. The result is plain data, in `frozen`.
 
 Running happens on each worker. `reference` wraps the libraries that define the right ids. `engine`
-gives the same ids by one of the faster `engines`, whose interface is in `base`. `encode` does that
+gives the same ids by one of the faster `engines`, which share an `interface`. `encode` does that
 for a batch of documents. `markers` chooses the tokens that go around each document, and `spelled`
 finds text that spells a special token.
 """
