@@ -14,6 +14,18 @@ from tokenbeam.core.ragged import Array, from_arrow
 from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.storage import Sink
 
+HELD_OUT = "held-out"  # a folder whose name has neither "train" nor "val" in it
+
+
+def is_held_out(split: str) -> bool:
+    """Whether it is a `val_NAME`, such as a mix keeps for each source."""
+    return split.startswith("val_")
+
+
+def set_apart(split: str, name: str) -> str:
+    """A shard's path, out of sight of trainers that would take `val_NAME` for `val`."""
+    return f"{HELD_OUT}/{name}" if is_held_out(split) else name
+
 
 class Page(msgspec.Struct):
     """Consecutive pieces of a shard: its rows of the index, and its tokens in the format's type."""

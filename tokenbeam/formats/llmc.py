@@ -8,7 +8,7 @@ import numpy as np
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
-from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.formats.base import HELD_OUT, Format, ShardInfo, set_apart
 
 _HEADER_BYTES = 256 * 4
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}  # by bytes a token
@@ -17,7 +17,7 @@ _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}  # by bytes a token
 class LlmC(Format):
     trainer = "llm.c"
     prefix = "fineweb"  # what modded-nanogpt looks for
-    claims = r"[^/]*_(train|val|test)_[^/]*\.bin"
+    claims = rf"({HELD_OUT}/)?[^/]*_(train|val|test)_[^/]*\.bin"
     markers = "bos"
     needs_val = True
 
@@ -39,7 +39,7 @@ class LlmC(Format):
         return notes
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
-        return f"{prefix}_{split}_{number:06d}.bin"
+        return set_apart(split, f"{prefix}_{split}_{number:06d}.bin")
 
     def header(self, shard: ShardInfo) -> bytes:
         magic, version = _MAGIC_AND_VERSION[shard.dtype.itemsize]

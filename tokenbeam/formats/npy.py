@@ -6,27 +6,28 @@ import numpy as np
 
 from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
-from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.formats.base import HELD_OUT, Format, ShardInfo, is_held_out, set_apart
 
 
 class Npy(Format):
     trainer = "build-nanogpt"
-    claims = r"[^/]*(train|val|_\d{6})[^/]*\.npy"
+    claims = rf"({HELD_OUT}/)?[^/]*(train|val|_\d{{6}})[^/]*\.npy"
     needs_val = True
 
     def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
+        in_sight = [split for split in splits if not is_held_out(split)]
         for word in ("train", "val"):
             rule = f"build-nanogpt takes every file whose name contains '{word}' for that split"
             if word in (layout.name or ""):
                 raise UsageError(f"{rule}. Choose another --name.")
-            others = [split for split in splits if word in split and split != word]
+            others = [split for split in in_sight if word in split and split != word]
             if word in splits and others:
                 raise UsageError(
                     f"{rule}, which would include {others[0]}. Choose one with --split."
                 )
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
-        return f"{prefix}_{split}_{number:06d}.npy"
+        return set_apart(split, f"{prefix}_{split}_{number:06d}.npy")
 
     def header(self, shard: ShardInfo) -> bytes:
         buffer = io.BytesIO()
