@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from tokenbeam import storage
 from tokenbeam.core.manifest import Manifest, Stored, read_file, read_manifest, read_sources
 from tokenbeam.core.ragged import Array, bounds_of, from_arrow
+from tokenbeam.dataset.loader import Loader
 from tokenbeam.errors import TokenbeamError, UsageError, listed
 from tokenbeam.formats import BARE, get_format
 from tokenbeam.formats.base import Format, TokenFile
@@ -163,6 +164,25 @@ class Dataset:
         if length is None or length < 1 or (stride is not None and stride < 1):
             raise UsageError("Windows need a length and a stride above zero.")
         return Windows(self, length, stride or length, np.dtype(dtype))
+
+    def loader(
+        self,
+        batch_size: int,
+        seq_len: int | None = None,
+        *,
+        rank: int = 0,
+        world_size: int = 1,
+        seed: int = 0,
+        step: int = 0,
+    ) -> Loader:
+        """Training batches, epoch after epoch. A step's rows depend on the seed and the step alone.
+
+        Args:
+            batch_size: The rows of a step on all ranks together. Shares differ by at most one row.
+            seq_len: By default the dataset's `--seq-len`.
+            step: The first step to give. To resume, pass the count of steps done.
+        """
+        return Loader(self, batch_size, seq_len, rank, world_size, seed, step)
 
     @functools.cached_property
     def tokenizer(self) -> FrozenTokenizer:
