@@ -66,7 +66,7 @@ def _from_dataset(inputs: list[str], output: str, options: Options) -> Written |
             "For ids that were tokenized elsewhere, give --tokenizer."
         )
     for name in Files.__annotations__:
-        if options.get(name):
+        if options.get(name) and name != "split":
             flag = keywords_of("convert")[name].flag_name
             raise UsageError(f"{flag} applies to ids from elsewhere, not to a dataset.")
     return write_blend("convert", inputs, None, output, options)

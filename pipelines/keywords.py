@@ -37,7 +37,7 @@ class Files(TypedDict, total=False):
     ]
     id_field: Annotated[str | None, Flag("a column to keep as each document's id", "NAME")]
     config: Annotated[str | None, Flag("which config of a Hub dataset (its default)", "NAME")]
-    split: Annotated[str | None, Flag("read only this split of a Hub dataset or folder", "NAME")]
+    split: Annotated[str | None, Flag("read only this split of a dataset or folder", "NAME")]
     revision: Annotated[str | None, Flag("a Hub dataset's branch, tag or commit (main)", "REV")]
     val_inputs: Annotated[
         Paths | None, Flag("files for the val split; repeatable", "INPUT", name="--val-input")

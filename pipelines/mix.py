@@ -1,7 +1,7 @@
 """The job that blends datasets by token weight."""
 
 import pathlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack, overload
 
 from tokenbeam.core.manifest import Manifest
@@ -22,7 +22,7 @@ from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.pipelines.writing import write_blend
 
 # A mapping's key type must match exactly, so each kind of path is named.
-Weights = Mapping[str, Ratio] | Mapping[pathlib.Path, Ratio] | Mapping[Path, Ratio]
+Weights = Mapping[str, Ratio] | Mapping[pathlib.Path, Ratio] | Mapping[Path, Ratio] | Sequence[Path]
 
 
 @overload
@@ -41,20 +41,26 @@ def mix(datasets: Weights, output: Path, **options: Any) -> Any:
 
     >>> manifest = tokenbeam.mix({"web": 0.7, "code": 0.3}, "out")
 
+    A list of folders takes all of each.
+
     The options are the command's. With `dry_run=True` it returns a `Preview`, and on Dataflow with
     `wait=False` the `Submitted` job.
     """
     return result_of(run, _pairs(datasets), output, options)
 
 
-def _pairs(datasets: Weights) -> list[tuple[Path, Ratio]]:
+def _pairs(datasets: Weights) -> list[tuple[Path, Ratio | None]]:
+    if isinstance(datasets, list | tuple) and datasets:
+        return [(folder, None) for folder in datasets]
     if not isinstance(datasets, Mapping) or not datasets:
-        raise UsageError('`datasets` must give each folder a weight, as in {"a": 0.7, "b": 0.3}.')
+        raise UsageError(
+            '`datasets` must give each folder a weight, as in {"a": 0.7, "b": 0.3}, or be a list.'
+        )
     return list(datasets.items())
 
 
 def run(
-    datasets: Iterable[tuple[Path, Ratio]], output: Path, given: Mapping[str, Any]
+    datasets: Sequence[tuple[Path, Ratio | None]], output: Path, given: Mapping[str, Any]
 ) -> Written | Preview:
     options = checked("mix", given)
     if not options.get("shuffle", True):
@@ -63,8 +69,12 @@ def run(
         raise UsageError(
             "--val-fraction would upset the weights. Split the datasets before mixing."
         )
-    folders, weights = [], []
-    for folder, weight in datasets:
-        folders.append(as_path("A dataset", folder))
-        weights.append(as_ratio(f"The weight of {folder}", weight))
-    return write_blend("mix", folders, weights, as_path("`output`", output), options)
+    folders = [as_path("A dataset", folder) for folder, _ in datasets]
+    weights = [
+        as_ratio(f"The weight of {folder}", weight)
+        for folder, weight in datasets
+        if weight is not None
+    ]
+    if 0 < len(weights) < len(folders):
+        raise UsageError("Give a weight to every dataset, or to none to take all of each.")
+    return write_blend("mix", folders, weights or None, as_path("`output`", output), options)

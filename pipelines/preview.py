@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from tokenbeam.blend.blend import Blend
 from tokenbeam.core.manifest import Input, PassedOver, Source
 from tokenbeam.core.origin import UnitOrigin
 from tokenbeam.corpus.corpus import Corpus
@@ -68,8 +69,10 @@ def make_preview(
 ) -> Preview:
     if isinstance(origin, Corpus) and is_text:
         tokens = _estimate(origin, tokenizer, markers.count)
+    elif isinstance(origin, Blend):
+        tokens = sum(one.available if one.tokens is None else one.tokens for one in origin.shares)
     else:
-        tokens = sum(getattr(origin, "shares", None) or [origin.weight // 4])
+        tokens = origin.weight // 4
     if job and job.layout.max_tokens:
         tokens = min(tokens, job.layout.max_tokens)
     preview = Preview(

@@ -11,7 +11,7 @@ import msgspec
 
 from tokenbeam import storage
 from tokenbeam.blend.blend import Blend
-from tokenbeam.blend.make import make_blend, shared_tokenizer
+from tokenbeam.blend.make import make_mix, open_whole, shared_tokenizer
 from tokenbeam.core.manifest import Manifest, read_manifest
 from tokenbeam.core.options import Encoding, Layout, flag
 from tokenbeam.corpus.corpus import Corpus
@@ -134,20 +134,26 @@ def _inherited_markers(options: Options, manifests: list[Manifest]) -> dict[str,
 def write_blend(
     name: str, folders: list[str], weights: list[Fraction] | None, target: str, options: Options
 ) -> Written | Preview:
-    """Writes one dataset from finished ones. Without weights, each document is taken once."""
+    """Writes one dataset from finished ones. `convert` has one folder, and no weights."""
     run = Run(name, folders, target, options)
     datasets = {folder: checked_manifest(folder) for folder in map(storage.absolute, folders)}
     if len(datasets) < len(folders):
         raise UsageError("A dataset is named twice. Name it once, with the sum of its weights.")
     layout = struct_from(options, Layout, **_inherited_markers(options, list(datasets.values())))
     tokenizer = shared_tokenizer(datasets)
-    blend = make_blend(
-        datasets,
-        weights,
-        markers=markers_for(layout, tokenizer).count,
-        seed=layout.seed,
-        budget=layout.max_tokens,
-        max_epochs=options.get("max_epochs", Fraction(1)),
-        workers=run.pins.workers,
-    )
+    markers, workers = markers_for(layout, tokenizer).count, run.pins.workers
+    if name == "convert":
+        ((folder, manifest),) = datasets.items()
+        split = options.get("split")
+        blend = open_whole(folder, manifest, split=split, markers=markers, workers=workers)
+    else:
+        blend = make_mix(
+            datasets,
+            weights,
+            markers=markers,
+            seed=layout.seed,
+            budget=layout.max_tokens,
+            max_epochs=options.get("max_epochs", Fraction(1)),
+            workers=workers,
+        )
     return run.write(blend, tokenizer, layout)

@@ -9,7 +9,7 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from tokenbeam import storage
 from tokenbeam.blend.blend import Blend
-from tokenbeam.blend.make import make_blend
+from tokenbeam.blend.make import open_whole
 from tokenbeam.blend.passes import CHECK_INGREDIENTS, LIMITS, Sampling
 from tokenbeam.core import monitor
 from tokenbeam.core.batches import Documents, Tokens
@@ -51,7 +51,7 @@ def _units(
     sampling = start(pipeline, Sampling())
     if isinstance(source, Blend):
         sampling |= RunPass(CHECK_INGREDIENTS, origin, parallel=True)
-    if isinstance(source, Blend) and source.shares:
+    if isinstance(source, Blend) and any(share.tokens for share in source.shares):
         for step in LIMITS:
             sampling |= RunPass(step, origin, parallel=source.weight > SMALL)
     return spread(sampling | "Units" >> beam.FlatMap(_tasks, order), len(pending))
@@ -156,11 +156,11 @@ def _tokens(
 
 
 class ReadTokens(beam.PTransform[PBegin, PCollection[Tokens]]):
-    """Reads every split of a finished dataset into batches of whole documents, without markers."""
+    """Reads a finished dataset, or one split of it, into batches of documents without markers."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, split: str | None = None) -> None:
         super().__init__()
-        self._folder = os.fspath(folder)
+        self._folder, self._split = os.fspath(folder), split
         self._given: tuple[Blend | Corpus, FrozenTokenizer, Collection[int]] | None = None
 
     @classmethod
@@ -177,7 +177,7 @@ class ReadTokens(beam.PTransform[PBegin, PCollection[Tokens]]):
 
     def _open(self, workers: int) -> tuple[Blend, FrozenTokenizer, Collection[int]]:
         manifest = checked_manifest(folder := storage.absolute(self._folder))
-        blend = make_blend({folder: manifest}, None, markers=0, seed=0, workers=workers)
+        blend = open_whole(folder, manifest, split=self._split, workers=workers)
         return blend, dataset_tokenizer(folder, manifest), ()
 
     def expand(self, begin: PBegin) -> PCollection[Tokens]:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NoReturn
 
+from tokenbeam import storage
+from tokenbeam.core.manifest import MANIFEST
 from tokenbeam.errors import UsageError
 from tokenbeam.pipelines import keywords
 from tokenbeam.tokenizer.resolve import DEFAULT
@@ -37,10 +39,11 @@ def ratio(text: str) -> Fraction:
     return Fraction(text)
 
 
-def weighted(text: str) -> tuple[str, Fraction]:
+def weighted(text: str) -> tuple[str, Fraction | None]:
+    """A folder's own name may have an `=`, as in date=2024-05-01."""
     folder, _, weight = text.rpartition("=")
-    if not folder:
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form DIR=WEIGHT")
+    if not folder or storage.stat(f"{storage.absolute(text)}/{MANIFEST}"):
+        return text, None
     return folder, ratio(weight)
 
 
@@ -171,8 +174,8 @@ def _convert(parser: Parser) -> None:
 
 
 def _mix(parser: Parser) -> None:
-    help = "weights are shares of tokens"
-    parser.add_argument("inputs", nargs="+", type=weighted, metavar="DIR=WEIGHT", help=help)
+    help = "weights are shares of tokens; without any, all of each is taken"
+    parser.add_argument("inputs", nargs="+", type=weighted, metavar="DIR[=WEIGHT]", help=help)
     _output_folder(parser)
 
 

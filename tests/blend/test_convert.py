@@ -210,7 +210,7 @@ def test_weights_are_shares_of_tokens(cli, sources, tmp_path, out, weights, budg
             found[name],
             available,
         )
-    assert sorted(documents(out, "val")) == sorted(documents(tmp_path / "A", "val"))
+    assert sorted(documents(out, "val_A")) == sorted(documents(tmp_path / "A", "val"))
     assert not {*map(tuple, documents(out, "val"))} & {*map(tuple, documents(out))}
 
 

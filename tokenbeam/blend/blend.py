@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tokenbeam import storage
+from tokenbeam.blend.shares import Share
 from tokenbeam.core.batches import Position, Tokens, provenance
 from tokenbeam.core.hashing import KEYS, fingerprint, hash_text, salted, scramble
 from tokenbeam.core.ledger import Coverage, Ledger
@@ -23,7 +24,7 @@ from tokenbeam.writer.sample import draws_of
 class DatasetUnit(Unit, kw_only=True):
     """The documents that start between two token positions, all in one index file."""
 
-    split: str
+    share: int
     index: int
     start: int
     stop: int
@@ -33,7 +34,7 @@ class Blend(UnitOrigin, kw_only=True):
     units: Sequence[DatasetUnit]
     manifests: list[Manifest]
     first_sources: list[int]
-    shares: list[int] | None = None  # of a mix: the tokens that each ingredient gives to `train`
+    shares: list[Share]
     seed: int = 0
     markers: int = 0
     stamps: list[str]  # of each ingredient's files
@@ -48,63 +49,64 @@ class Blend(UnitOrigin, kw_only=True):
                 raise TokenbeamError(f"{folder} changed while the job ran.")
 
     def to_cover(self) -> list[str]:
-        return [f"{split} of {folder}" for folder, m in self.datasets.items() for split in m.splits]
+        return [f"{one.split} of {self.ingredients[one.ingredient].folder}" for one in self.shares]
 
-    def _stretch(self, number: int) -> tuple[int, DocumentRange, Array]:
+    def _documents(self, number: int) -> tuple[int, DocumentRange, Array]:
         """A unit's ingredient, its documents, and their identities."""
         unit = self.units[number]
-        n = unit.ingredient or 0
-        dataset = Dataset(self.ingredients[n].folder, self.manifests[n], unit.split, mapped=False)
-        stretch = DocumentRange(dataset, unit.index, unit.start, unit.stop)
-        return n, stretch, scramble(stretch.numbers) ^ np.uint64(hash_text(f"{n} {unit.split}"))
+        n, split = self.shares[unit.share].ingredient, self.shares[unit.share].split
+        dataset = Dataset(self.ingredients[n].folder, self.manifests[n], split, mapped=False)
+        documents = DocumentRange(dataset, unit.index, unit.start, unit.stop)
+        return n, documents, scramble(documents.numbers) ^ np.uint64(hash_text(f"{n} {split}"))
 
     def draws(self, number: int) -> tuple[Array, Array]:
-        _, stretch, identities = self._stretch(number)
-        return draws_of(salted(identities, self.seed)), stretch.lengths + self.markers
+        _, documents, identities = self._documents(number)
+        return draws_of(salted(identities, self.seed)), documents.lengths + self.markers
 
     def read(self, number: int, limit: int = 0) -> Iterator[Tokens]:
         """In a mix, a document whose draw is below `limit` is taken once more than the others."""
         unit = self.units[number]
-        ingredient, stretch, identities = self._stretch(number)
+        ingredient, documents, identities = self._documents(number)
         keys, copies = salted(identities, self.seed), np.ones(len(identities), np.int64)
-        is_weighted = self.shares is not None and unit.split == "train"
-        if self.shares and is_weighted:
-            epochs = self.shares[ingredient] // self.ingredients[ingredient].available_tokens
-            copies = epochs + (draws_of(keys) < np.uint64(limit))
-        sources, rows, sizes, document_ids = stretch.provenance()
+        share = self.shares[unit.share]
+        if share.tokens is not None:
+            copies = share.tokens // share.available + (draws_of(keys) < np.uint64(limit))
+        sources, rows, sizes, document_ids = documents.provenance()
         table = provenance(
             len(identities),
             unit=unit.key,
             source=sources + self.first_sources[ingredient],
             row=rows,
-            place=stretch.numbers,
+            place=documents.numbers,
             identity=identities,
         )
         count = 0
-        for chosen, ids in stretch.read(np.flatnonzero(copies)):
+        for chosen, ids in documents.read(np.flatnonzero(copies)):
             batch = Tokens(
                 ids=ids,
                 text_bytes=sizes[chosen],
                 fields={"id": document_ids(chosen)} if self.reading.id_field else {},
                 provenance=table[chosen],
-                split=unit.split,
+                split=share.target,
             )
-            for copy in _copies(batch, keys[chosen], copies[chosen]) if is_weighted else [batch]:
+            is_whole = share.tokens is None
+            for copy in [batch] if is_whole else _copies(batch, keys[chosen], copies[chosen]):
                 yield replace(copy, position=Position(unit=number, number=count))
                 count += 1
         end = Position(unit=number, number=count, progress=unit.weight, ends_unit=True)
-        ledger = self._ledger(stretch, copies)
-        yield replace(Tokens.empty(), split=unit.split, position=end, ledger=ledger)
+        ledger = self._ledger(unit.share, documents, copies)
+        yield replace(Tokens.empty(), split=share.target, position=end, ledger=ledger)
 
-    def _ledger(self, stretch: DocumentRange, copies: Array) -> Ledger:
-        dataset, numbers = stretch.dataset, stretch.numbers
+    def _ledger(self, share: int, documents: DocumentRange, copies: Array) -> Ledger:
+        dataset, numbers = documents.dataset, documents.numbers
+        # What the weighted `val` goes without is not left out, since `val_NAME` has it.
+        unused = int((copies == 0).sum()) if dataset.split == "train" else 0
         covered = Coverage(
-            number=self.to_cover().index(f"{dataset.split} of {dataset.folder}"),
+            number=share,
             spans=[(int(numbers[0]), int(numbers[-1]) + 1)] if len(numbers) else [],
             end=len(dataset),
-            records=int(np.maximum(copies, 1).sum()),
+            records=int(copies.sum()) + unused,
         )
-        unused = int((copies == 0).sum())
         return Ledger(skipped={"not_sampled": unused} if unused else {}, covered=[covered])
 
 

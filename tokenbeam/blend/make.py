@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from tokenbeam import storage
 from tokenbeam.blend.blend import Blend, DatasetUnit, stamp_of
-from tokenbeam.blend.shares import shares_of
+from tokenbeam.blend.shares import Share, held_out_sets, weigh_train, weigh_val, whole_shares
 from tokenbeam.core.hashing import fingerprint
 from tokenbeam.core.ledger import Ledger
 from tokenbeam.core.manifest import Ingredient, Input, Manifest, Source, read_sources
-from tokenbeam.core.markers import marker_counts
 from tokenbeam.core.options import Reading
 from tokenbeam.core.origin import in_order, unit_size
+from tokenbeam.corpus.matching.splits import our_name
 from tokenbeam.dataset.reader import Dataset, dataset_tokenizer
 from tokenbeam.errors import UsageError, listed
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -35,16 +35,18 @@ def _names(folders: Sequence[str]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name}-{n}" for n, name in enumerate(names, 1)]
 
 
-def _units(ingredient: int, dataset: Dataset, size: int, salt: str) -> Iterator[DatasetUnit]:
-    for number, (start, stop) in enumerate(pairwise(dataset.index_starts)):
+def _units(
+    number: int, share: Share, dataset: Dataset, size: int, salt: str
+) -> Iterator[DatasetUnit]:
+    for index, (start, stop) in enumerate(pairwise(dataset.index_starts)):
         count = math.ceil((stop - start) * _BYTES_A_TOKEN / size)
         for a, b in pairwise(start + (stop - start) * n // count for n in range(count + 1)):
             yield DatasetUnit(
-                name=fingerprint(salt, ingredient, dataset.split, a, b),
+                name=fingerprint(salt, number, a, b),
                 weight=(b - a) * _BYTES_A_TOKEN,
-                ingredient=ingredient,
-                split=dataset.split,
-                index=number,
+                ingredient=share.ingredient,
+                share=number,
+                index=index,
                 start=a,
                 stop=b,
             )
@@ -64,57 +66,43 @@ def shared_tokenizer(datasets: dict[str, Manifest]) -> FrozenTokenizer:
     return shared
 
 
-def make_blend(
+def _blend(
     datasets: dict[str, Manifest],
-    weights: Sequence[Fraction] | None,
+    ingredients: list[Ingredient],
+    shares: list[Share],
     *,
+    is_mix: bool,
     markers: int,
     seed: int,
-    budget: int | None = None,
-    max_epochs: Fraction = Fraction(1),
     workers: int,
 ) -> Blend:
-    """With `weights`, a mix of the `train` splits. Other splits are carried over whole.
-
-    The datasets must share a tokenizer. `markers` is how many the new one has around a document.
-    """
     folders, manifests = list(datasets), list(datasets.values())
-    names = _names(folders)
     stamps = [stamp_of(folder, manifest) for folder, manifest in datasets.items()]
-    fractions = [weight / sum(weights) for weight in weights] if weights else [Fraction(1)]
     inputs: list[Input] = []
     sources: list[Source] = []
-    ingredients, first_sources = [], []
-    for folder, manifest, name, fraction in zip(folders, manifests, names, fractions, strict=True):
-        train = manifest.splits.get("train")
-        if weights and not train:
-            raise UsageError(f"{folder} has no train split to mix.")
-        added = markers - marker_counts(manifest.markers).total
-        available = train.document_tokens + train.documents * added if train else 0
-        ingredients.append(Ingredient(name, folder, manifest.job, float(fraction), available))
-        prefix = f"{name}/" if weights else ""
+    first_sources = []
+    for ingredient, manifest in zip(ingredients, manifests):
+        prefix = f"{ingredient.name}/" if is_mix else ""
         first_sources.append(len(sources))
-        sources += [
-            replace(s, name=prefix + s.name, input=len(inputs) + s.input)
-            for s in read_sources(folder)
-        ]
+        for source in read_sources(ingredient.folder):
+            name, input = prefix + source.name, len(inputs) + source.input
+            sources.append(replace(source, name=name, input=input))
         inputs += [replace(input, prefix=prefix + input.prefix) for input in manifest.inputs]
-    shares = shares_of(ingredients, fractions, budget, max_epochs) if weights else None
+
     identity = fingerprint(ingredients, shares, manifests)
-    opened = [
-        (n, Dataset(folders[n], m, split)) for n, m in enumerate(manifests) for split in m.splits
-    ]
-    size = unit_size(
-        sum(dataset.shard_starts[-1] for _, dataset in opened) * _BYTES_A_TOKEN, workers
-    )
     salt = fingerprint(identity, stamps)
+    size = unit_size(sum(share.available for share in shares) * _BYTES_A_TOKEN, workers)
+    units: list[DatasetUnit] = []
+    for number, share in enumerate(shares):
+        dataset = Dataset(folders[share.ingredient], manifests[share.ingredient], share.split)
+        units += _units(number, share, dataset, size, salt)
     has_ids = any(input.reading.id_field for input in inputs)
     return Blend(
         identity=identity,
         inputs=inputs,
         sources=sources,
-        splits=in_order(dataset.split for _, dataset in opened),
-        units=[unit for n, dataset in opened for unit in _units(n, dataset, size, salt)],
+        splits=in_order(share.target for share in shares),
+        units=units,
         reading=Reading(id_field="id" if has_ids else None),
         ingredients=ingredients,
         skipped=Ledger.total(Ledger(skipped=m.skipped) for m in manifests).skipped,
@@ -126,3 +114,59 @@ def make_blend(
         markers=markers,
         stamps=stamps,
     )
+
+
+def open_whole(
+    folder: str, manifest: Manifest, *, split: str | None = None, markers: int = 0, workers: int
+) -> Blend:
+    """One dataset, or one split of it. `markers` is how many the new one has around a document."""
+    shares = whole_shares(0, manifest, markers)
+    available = sum(share.available for share in shares if share.split == "train")
+    if split is not None:
+        name = split if split in manifest.splits else our_name(split)
+        shares = [share for share in shares if share.split == name]
+        if not shares:
+            raise UsageError(f"{folder} has no split {split}. It has: {listed(manifest.splits)}.")
+    ingredient = Ingredient(_names([folder])[0], folder, manifest.job, 1.0, available)
+    datasets = {folder: manifest}
+    return _blend(
+        datasets, [ingredient], shares, is_mix=False, markers=markers, seed=0, workers=workers
+    )
+
+
+def make_mix(
+    datasets: dict[str, Manifest],
+    weights: Sequence[Fraction] | None,
+    *,
+    markers: int,
+    seed: int,
+    budget: int | None = None,
+    max_epochs: Fraction = Fraction(1),
+    workers: int,
+) -> Blend:
+    """`train` and `val` get the weights. Without any, every dataset is taken whole."""
+    names = _names(list(datasets))
+    for folder, manifest in datasets.items():
+        if "train" not in manifest.splits:
+            raise UsageError(f"{folder} has no train split to mix.")
+    shares = [s for n, m in enumerate(datasets.values()) for s in whole_shares(n, m, markers)]
+    train = [share for share in shares if share.split == "train"]
+    val = [share for share in shares if share.split == "val"]
+    sizes = weights or [Fraction(share.available) for share in train]
+    fractions = [size / sum(sizes) for size in sizes]
+    weigh_train(train, names, fractions, budget, max_epochs)
+    if weights and val:
+        weigh_val(val, fractions)
+    if len(datasets) > 1:
+        shares = held_out_sets(shares, names)
+    ingredients = [
+        Ingredient(name, folder, m.job, float(fraction), share.available, is_whole=not weights)
+        for name, (folder, m), fraction, share in zip(names, datasets.items(), fractions, train)
+    ]
+    blend = _blend(
+        datasets, ingredients, shares, is_mix=True, markers=markers, seed=seed, workers=workers
+    )
+    for name, manifest in zip(names, datasets.values()):
+        if val and "val" not in manifest.splits:
+            blend.notes.append(f"{name} has no val split, so val stands for the others alone.")
+    return blend

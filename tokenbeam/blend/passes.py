@@ -14,7 +14,7 @@ from tokenbeam.writer.sample import Quota, limit_passes
 
 
 class Sampling(msgspec.Struct):
-    """A quota for each ingredient that gives part of an epoch."""
+    """A quota for each share that is part of an epoch."""
 
     quotas: list[Quota] = []
 
@@ -27,12 +27,9 @@ def _quotas(blend: Blend, sampling: Sampling) -> list[Quota]:
     if sampling.quotas:
         return sampling.quotas
     quotas = []
-    for number, (share, ingredient) in enumerate(zip(blend.shares or (), blend.ingredients)):
-        if rest := share % ingredient.available_tokens:
-            own = (number, "train")
-            units = [
-                n for n, unit in enumerate(blend.units) if (unit.ingredient, unit.split) == own
-            ]
+    for number, share in enumerate(blend.shares):
+        if rest := (share.tokens or 0) % share.available:
+            units = [n for n, unit in enumerate(blend.units) if unit.share == number]
             quotas.append(Quota(units, rest))
     return quotas
 

@@ -1,27 +1,92 @@
-"""How many tokens each dataset gives to a mix."""
+"""What each split of each dataset gives to the new dataset."""
 
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Sequence
 from fractions import Fraction
 
-from tokenbeam.core.manifest import Ingredient
+import msgspec
+
+from tokenbeam.core.manifest import Manifest
 from tokenbeam.errors import UsageError
 
 
-def shares_of(
-    ingredients: list[Ingredient], weights: list[Fraction], budget: int | None, max_epochs: Fraction
-) -> list[int]:
-    """Without a budget, the largest shares that repeat no dataset more than `max_epochs`."""
-    most = [one.available_tokens * max_epochs for one in ingredients]
-    largest = min(tokens / weight for tokens, weight in zip(most, weights))
-    shares = [math.floor((budget or largest) * weight) for weight in weights]
-    for one, share, tokens in zip(ingredients, shares, most):
-        if share > tokens:
-            epochs = math.ceil(100 * share / one.available_tokens) / 100
+class Share(msgspec.Struct, kw_only=True):
+    """One split of one ingredient, and how much of it goes into which split."""
+
+    ingredient: int
+    split: str
+    target: str
+    available: int  # its tokens, with the new dataset's markers
+    tokens: int | None = None  # that it gives; None for each document once
+
+
+def whole_shares(ingredient: int, manifest: Manifest, markers: int) -> list[Share]:
+    """Every split as it is. `markers` is how many the new dataset has around a document."""
+    added = markers - manifest.marker_counts.total
+    return [
+        Share(
+            ingredient=ingredient,
+            split=name,
+            target=name,
+            available=split.document_tokens + split.documents * added,
+        )
+        for name, split in manifest.splits.items()
+    ]
+
+
+def _largest_total(shares: Sequence[Share], weights: Sequence[Fraction]) -> Fraction:
+    """The most tokens that the shares can give at these weights without repeating a document."""
+    return min(share.available / weights[share.ingredient] for share in shares)
+
+
+def weigh_train(
+    shares: Sequence[Share],
+    names: Sequence[str],
+    weights: Sequence[Fraction],
+    budget: int | None,
+    max_epochs: Fraction,
+) -> None:
+    """Without a budget, takes as much as repeats no dataset more than `max_epochs` times."""
+    largest = _largest_total(shares, weights) * max_epochs
+    for share in shares:
+        share.tokens = math.floor((budget or largest) * weights[share.ingredient])
+        if share.tokens > share.available * max_epochs:
+            epochs = math.ceil(100 * share.tokens / share.available) / 100
             raise UsageError(
-                f"{one.name} has {one.available_tokens:,} tokens, and its share of the budget is "
-                f"{share:,}. Allow repeats with --max-epochs {epochs}, or lower --max-tokens to "
-                f"{math.floor(largest):,}."
+                f"{names[share.ingredient]} has {share.available:,} tokens, and its share of the "
+                f"budget is {share.tokens:,}. Allow repeats with --max-epochs {epochs}, or lower "
+                f"--max-tokens to {math.floor(largest):,}."
             )
-    return shares
+
+
+def weigh_val(shares: Sequence[Share], weights: Sequence[Fraction]) -> None:
+    total = _largest_total(shares, weights)
+    for share in shares:
+        share.tokens = math.floor(total * weights[share.ingredient])
+
+
+def held_out_sets(shares: Sequence[Share], names: Sequence[str]) -> list[Share]:
+    """The shares, and each ingredient's whole `val` once more as `val_NAME`.
+
+    An ingredient that is itself a mix brings its own such sets, which hold all of its `val`.
+    """
+    was_mixed = {share.ingredient for share in shares if share.split.startswith("val_")}
+    result, taken = [], set()
+
+    def add(share: Share, name: str) -> None:
+        if name in taken:
+            name = f"{name}_{share.ingredient + 1}"
+        taken.add(name)
+        result.append(msgspec.structs.replace(share, target=name, tokens=None))
+
+    for share in shares:
+        if share.split.startswith("val_"):
+            add(share, share.split)
+            continue
+        result.append(share)
+        if share.split == "val" and share.ingredient not in was_mixed:
+            add(share, "val_" + re.sub(r"\W", "_", names[share.ingredient], flags=re.ASCII)[:60])
+    return result

@@ -62,6 +62,7 @@ class Ingredient(msgspec.Struct):
     available_tokens: int
     documents: int = 0
     tokens: int = 0
+    is_whole: bool = False  # it was mixed without a weight
 
 
 class Stored(msgspec.Struct):

@@ -60,12 +60,16 @@ def _input_words(manifest: Manifest) -> list[str]:
 def _command(manifest: Manifest) -> str:
     info, datasets = manifest.tokenizer, manifest.datasets
     if len(datasets) > 1:
-        words = ["mix", *(f"{one.name}={one.weight:.12f}".rstrip("0") for one in datasets)]
+        words = ["mix"]
+        for one in datasets:
+            words.append(one.name if one.is_whole else f"{one.name}={one.weight:.12f}".rstrip("0"))
         if any(one.tokens > one.available_tokens for one in datasets):
             epochs = 1 + max(one.tokens // one.available_tokens for one in datasets)
             words.append(f"--max-epochs={epochs}")
     elif datasets:
         words = ["convert", datasets[0].name]
+        if len(manifest.splits) == 1:
+            words.append(f"--split={next(iter(manifest.splits))}")
     else:
         name = f"{info.name}@{info.commit}" if info.commit else info.name
         words = ["tokenize" if info.engine else "convert", *_input_words(manifest)]
