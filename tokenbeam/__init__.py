@@ -43,7 +43,12 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'tokenbeam' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"tokenbeam.{_LAZY[name]}"), name)
+        try:
+            module = importlib.import_module(f"tokenbeam.{_LAZY[name]}")
+        except ModuleNotFoundError as error:
+            error.add_note(f"tokenbeam.{name} needs the full install, not the reader's alone.")
+            raise
+        return getattr(module, name)
 
     def __dir__() -> list[str]:
         return [*globals(), *_LAZY]

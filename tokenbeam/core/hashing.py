@@ -1,11 +1,13 @@
-"""The hashes behind order, samples, splits and checksums. Changing one changes users' datasets."""
+"""The hashes behind order, samples, splits and checksums. Changing one changes users' datasets.
+
+xxhash is imported where it is used, since a trainer that only reads datasets may not have it.
+"""
 
 from collections.abc import Collection
 from itertools import pairwise
 
 import msgspec
 import numpy as np
-import xxhash
 
 from tokenbeam.core.ragged import Array, Ragged
 
@@ -14,6 +16,8 @@ KEYS = 1 << 64
 
 def fingerprint(*values: object) -> str:
     """A name for whatever these values decide."""
+    import xxhash
+
     return xxhash.xxh3_128_hexdigest(msgspec.json.encode(values, order="sorted"))
 
 
@@ -26,6 +30,8 @@ def settings_of(settings: msgspec.Struct, *, but: Collection[str]) -> dict[str, 
 
 
 def hash_text(text: str) -> int:
+    import xxhash
+
     return xxhash.xxh3_64_intdigest(text.encode())
 
 
@@ -44,6 +50,8 @@ def salted(values: Array, salt: object) -> Array:
 
 def content_hashes(items: Ragged) -> Array:
     """Two 64-bit hashes of each item."""
+    import xxhash
+
     data = items.values.data
     digests = [xxhash.xxh3_128_digest(data[a:b]) for a, b in pairwise(items.bounds.tolist())]
     return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)

@@ -2,11 +2,11 @@
 
 import contextlib
 import io
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
-from isal import isal_zlib
 
 from tokenbeam.storage.backoff import retry
 from tokenbeam.storage.files import store
@@ -22,17 +22,22 @@ class Digest(msgspec.Struct):
 
     @classmethod
     def of(cls, data: bytes) -> "Digest":
-        return cls(len(data), isal_zlib.crc32(data))
+        """For small files. It does without the faster `isal`, which a reader may not have."""
+        return cls(len(data), zlib.crc32(data))
 
     @property
     def checksum(self) -> str:
         return f"crc32:{self.crc:08x}"
 
     def update(self, data: Any) -> None:
+        from isal import isal_zlib
+
         self.size += memoryview(data).nbytes
         self.crc = isal_zlib.crc32(data, self.crc)
 
     def extend(self, other: "Digest") -> None:
+        from isal import isal_zlib
+
         self.size += other.size
         self.crc = isal_zlib.crc32_combine(self.crc, other.crc, other.size)
 
