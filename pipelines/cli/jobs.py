@@ -30,7 +30,7 @@ def _show_preview(preview: Preview, as_json: bool) -> None:
     terminal.say_json({key: value for key, value in facts.items() if value is not None})
 
 
-def _show_dataset(written: Written, as_json: bool) -> None:
+def _show_dataset(written: Written, as_json: bool, chose_format: bool) -> None:
     if written.seconds is None:
         heading = f"Nothing to do: this dataset is already in {written.folder}"
     else:
@@ -41,13 +41,15 @@ def _show_dataset(written: Written, as_json: bool) -> None:
             terminal.tell(heading)
     else:
         terminal.say(summary.of_dataset(heading, written.manifest, written.origin.sources))
+        terminal.say(summary.of_training(written.manifest, written.folder, chose_format))
 
 
-def _show(outcome: Written | Counted | Preview, as_json: bool) -> None:
+def _show(outcome: Written | Counted | Preview, args: argparse.Namespace) -> None:
+    as_json = args.json
     if isinstance(outcome, Preview):
         _show_preview(outcome, as_json)
     elif isinstance(outcome, Written):
-        _show_dataset(outcome, as_json)
+        _show_dataset(outcome, as_json, chose_format="format" in args)
     elif as_json:
         terminal.say_json(outcome.report)
     else:
@@ -96,4 +98,4 @@ def run_job(args: argparse.Namespace) -> None:
             "convert": convert.run,
             "mix": mix.run,
         }
-        _show(jobs[args.command](args.inputs, args.output, _options(args)), args.json)
+        _show(jobs[args.command](args.inputs, args.output, _options(args)), args)

@@ -2,7 +2,8 @@
 
 A `Format` (base.py) names a shard, writes it from `Page`s of tokens, and opens it again. Its
 defaults suit a flat file of tokens, so most formats add only a header or a sidecar. Each module is
-one trainer's format, except index.py: the index that every format has beside its shards.
+one trainer's format, except index.py, the index that every format has beside its shards, and
+recipes.py, which helps them say how their trainers are started.
 """
 
 from tokenbeam.errors import UsageError

@@ -12,6 +12,7 @@ from tokenbeam.core.manifest import Manifest, Shard, Source
 from tokenbeam.core.options import Layout
 from tokenbeam.core.ragged import Array, from_arrow
 from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.formats.recipes import loader_recipe
 from tokenbeam.storage import Sink
 
 HELD_OUT = "held-out"  # a folder whose name has neither "train" nor "val" in it
@@ -73,6 +74,7 @@ class Format:
     claims: str  # a pattern for the files that a trainer would take as part of the dataset
     markers = "auto"  # the marker mode that its trainer expects
     needs_val = False  # its trainer does not start without a validation split
+    reads_buckets = True  # or else its recipe is for a copy on a disk
     single_file = False  # a split's segments are joined into one file
     is_flat = True  # the tokens are the end of the file, as they lie in memory
 
@@ -83,19 +85,27 @@ class Format:
         """The most that one shard can hold."""
         return None
 
+    def fewest_shards(self, vocab_size: int) -> int:
+        """How many shards the main split has at least, unless the user sets their size or count."""
+        return 1
+
     def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
         """Refuses what the format cannot hold."""
         if layout.name and self.prefix is None:
             raise UsageError(f"{self.trainer} looks for fixed file names, so --name cannot apply.")
 
     def notes(self, manifest: Manifest) -> list[str]:
-        """What the user should know before training."""
+        """What the user should know before training. The manifest keeps these."""
         if self.needs_val and "val" not in manifest.splits:
             return [
                 f"{self.trainer} needs a validation file, and there is none. Ask for one with "
                 "--val-fraction or --val-input."
             ]
         return []
+
+    def recipe(self, manifest: Manifest, folder: str) -> list[str]:
+        """The flags or settings with which its trainer reads the dataset in this folder."""
+        return loader_recipe(manifest, folder)
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         """The name of shard `number` of a split's `count`, from the dataset's folder."""

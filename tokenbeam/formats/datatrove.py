@@ -1,11 +1,14 @@
 """datatrove's `.ds` files, with the index and the metadata that nanotron reads."""
 
+from tokenbeam import storage
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.formats.recipes import copy_step, literal, main_split
 from tokenbeam.storage import Sink
 
 _SI_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
+_COPIED_TOKENIZER = "./tokenizer"
 
 
 def _metric(count: int) -> str:
@@ -22,9 +25,15 @@ def _tokenizer_name(manifest: Manifest, folder: str | None) -> str:
         return manifest.tokenizer.name
     if manifest.tokenizer.name == "r50k_base":
         return "openai-community/gpt2"
-    if not folder or "|" in folder or "\n" in folder:  # which separate the metadata's fields
-        return "./tokenizer"
+    if not folder or not storage.is_local(folder):
+        return _COPIED_TOKENIZER
+    if "|" in folder or "\n" in folder:  # which separate the metadata's fields
+        return _COPIED_TOKENIZER
     return f"{folder}/tokenizer"
+
+
+def _token_bytes(manifest: Manifest) -> int:
+    return 2 if manifest.dtype == "uint16" else 4
 
 
 class Datatrove(Format):
@@ -41,8 +50,7 @@ class Datatrove(Format):
         sink.write(bounds_of(lengths)[1:])
 
     def extras(self, manifest: Manifest, folder: str | None) -> dict[str, bytes]:
-        token_bytes = 2 if manifest.dtype == "uint16" else 4
-        first = f"{_tokenizer_name(manifest, folder)}|{token_bytes}"
+        first = f"{_tokenizer_name(manifest, folder)}|{_token_bytes(manifest)}"
         counts: dict[str, int] = {}
         for name, split in manifest.splits.items():
             counts |= {shard.path: shard.tokens for shard in split.shards}
@@ -50,3 +58,28 @@ class Datatrove(Format):
         return {
             f"{path}.metadata": f"{first}\n{n}\n{_metric(n)}".encode() for path, n in counts.items()
         }
+
+    def recipe(self, manifest: Manifest, folder: str) -> list[str]:
+        """nanotron looks for the metadata on a disk alone, so the settings repeat what it says."""
+        tokenizer, vocab_size = _tokenizer_name(manifest, folder), manifest.tokenizer.vocab_size
+        steps = []
+        if tokenizer == _COPIED_TOKENIZER:
+            steps.append(copy_step(f"{folder}/tokenizer", "tokenizer"))
+        return [
+            *steps,
+            "data_stages:",
+            "- name: train",
+            "  start_training_step: 1",
+            "  data:",
+            "    seed: 42",
+            "    dataset:",
+            f"      dataset_folder: {literal(f'{folder}/{main_split(manifest.splits)}')}",
+            f"      tokenizer_name: {literal(tokenizer)}",
+            f"      token_size_in_bytes: {_token_bytes(manifest)}",
+            f"      vocab_size: {vocab_size}",
+            "tokenizer:",
+            f"  tokenizer_name_or_path: {literal(tokenizer)}",
+            "model:",
+            "  model_config:",
+            f"    vocab_size: {vocab_size}",
+        ]

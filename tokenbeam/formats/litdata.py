@@ -10,6 +10,7 @@ from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Layout
 from tokenbeam.core.ragged import bounds_of
 from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.formats.recipes import SEQ_LEN, literal, main_split
 
 _DATA_FORMATS = {"uint16": "no_header_numpy:5", "int32": "no_header_numpy:2"}
 _SINGLE_VALUE = json.dumps([1, {"type": None, "context": None, "children_spec": []}])
@@ -25,6 +26,15 @@ class LitData(Format):
 
     def most_tokens(self, dtype: np.dtype[Any], layout: Layout) -> int:
         return ((1 << 32) - 16) // (dtype.itemsize + 4)  # even if each token is an item
+
+    def recipe(self, manifest: Manifest, folder: str) -> list[str]:
+        split = literal(f"{folder}/{main_split(manifest.splits)}")
+        loader = f"TokensLoader(block_size={manifest.options.seq_len or SEQ_LEN})"
+        return [
+            "from litdata import StreamingDataset, TokensLoader",
+            "",
+            f"dataset = StreamingDataset({split}, item_loader={loader})",
+        ]
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}/chunk-0-{number}.bin"

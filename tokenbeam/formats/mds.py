@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tokenbeam import storage
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
 from tokenbeam.formats.base import Format, ShardInfo
+from tokenbeam.formats.recipes import LOCAL_COPY, has_shards, literal, main_split
 
 
 def _config(layout: Layout) -> dict[str, Any]:
@@ -44,6 +46,22 @@ class Mds(Format):
                 "--format mds needs --seq-len, since llm-foundry drops whatever part of a sample "
                 "is longer than its max_seq_len."
             )
+
+    def recipe(self, manifest: Manifest, folder: str) -> list[str]:
+        place = [f"    local: {literal(folder)}"]
+        if not storage.is_local(folder):
+            place = [f"    remote: {literal(folder)}", f"    local: {LOCAL_COPY}"]
+        loaders = {"train_loader": main_split(manifest.splits)}
+        if has_shards(manifest, "val"):
+            loaders["eval_loader"] = "val"
+        lines = ["# In llm-foundry's YAML:"]
+        for loader, split in loaders.items():
+            lines += [f"{loader}:", "  name: text", "  dataset:", *place]
+            lines += [
+                f"    split: {literal(split)}",
+                f"    max_seq_len: {manifest.options.seq_len}",
+            ]
+        return lines
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}/{prefix}.{number:05d}.mds"

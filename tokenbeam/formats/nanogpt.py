@@ -1,6 +1,8 @@
 """nanoGPT's `train.bin` and `val.bin`: bare 16-bit tokens."""
 
+import os
 import pickle
+import shlex
 
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Layout
@@ -19,6 +21,7 @@ class NanoGpt(Format):
     prefix = None
     claims = r"(train|val|test)\.bin|meta\.pkl"
     needs_val = True
+    reads_buckets = False
     single_file = True
 
     def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
@@ -41,6 +44,11 @@ class NanoGpt(Format):
                 "tokenizer."
             )
         return notes
+
+    def recipe(self, manifest: Manifest, folder: str) -> list[str]:
+        # train.py joins the value to "data", which leaves an absolute path as it is.
+        dataset = folder if os.path.isabs(folder) else f"../{folder}"
+        return [f"python train.py --dataset={shlex.quote(dataset)}"]
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}.bin"

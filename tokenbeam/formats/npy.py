@@ -4,15 +4,19 @@ import io
 
 import numpy as np
 
+from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Layout
 from tokenbeam.errors import UsageError
 from tokenbeam.formats.base import HELD_OUT, Format, ShardInfo, is_held_out, set_apart
+from tokenbeam.formats.recipes import has_shards, literal
+
+_MODEL_VOCABULARY = 50304  # as train_gpt2.py has it
 
 
 class Npy(Format):
     trainer = "build-nanogpt"
     claims = rf"({HELD_OUT}/)?[^/]*(train|val|_\d{{6}})[^/]*\.npy"
-    needs_val = True
+    reads_buckets = False
 
     def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
         in_sight = [split for split in splits if not is_held_out(split)]
@@ -25,6 +29,15 @@ class Npy(Format):
                 raise UsageError(
                     f"{rule}, which would include {others[0]}. Choose one with --split."
                 )
+
+    def recipe(self, manifest: Manifest, folder: str) -> list[str]:
+        # This is the default format, so what concerns build-nanogpt alone is here and not a note.
+        lines = ["# In train_gpt2.py:", f"data_root = {literal(folder)}"]
+        if manifest.tokenizer.vocab_size > _MODEL_VOCABULARY:
+            lines.append(f"model = GPT(GPTConfig(vocab_size={manifest.tokenizer.vocab_size}))")
+        if not has_shards(manifest, "val"):
+            lines.append("# It needs a validation file: add --val-fraction or --val-input.")
+        return lines
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return set_apart(split, f"{prefix}_{split}_{number:06d}.npy")

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.ragged import bounds_of, from_arrow
 from tokenbeam.formats.base import Format, Page, ShardInfo
+from tokenbeam.formats.recipes import SEQ_LEN, literal, main_split
 from tokenbeam.storage import Sink
 
 _CSV_ROWS = 1 << 16
@@ -46,6 +47,23 @@ class Olmo(Format):
         if manifest.marker_counts.after:
             return []
         return ["OLMo finds the documents of local files by EOS, and these do not end in it."]
+
+    def recipe(self, manifest: Manifest, folder: str) -> list[str]:
+        info, split = manifest.tokenizer, main_split(manifest.splits)
+        pad_id = info.eos_id if info.pad_id is None else info.pad_id
+        ids = f"vocab_size={info.vocab_size}, eos_token_id={info.eos_id}, pad_token_id={pad_id}"
+        return [
+            "from olmo_core.data import NumpyDatasetDType, NumpyFSLDatasetConfig, TokenizerConfig",
+            "",
+            "dataset = NumpyFSLDatasetConfig(",
+            f"    paths=[{literal(f'{folder}/{split}/*.npy')}],",
+            "    expand_glob=True,",
+            f"    dtype=NumpyDatasetDType.{manifest.dtype},",
+            f"    tokenizer=TokenizerConfig({ids}),",
+            f"    sequence_length={manifest.options.seq_len or SEQ_LEN},",
+            '    work_dir="olmo-cache",',
+            ")",
+        ]
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}/{prefix}-0-{number:05d}.npy"

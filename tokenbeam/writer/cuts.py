@@ -55,6 +55,8 @@ def _segments(job: Job, plan: Plan, split: str) -> int:
         count = max(1, round(layout.num_shards * rows[split] / rows[main]))
     else:
         count = -(-rows[split] // max(1, (layout.shard_tokens or DEFAULT_SHARD_TOKENS) // row))
+        if split == main and not layout.shard_tokens:
+            count = max(count, job.format.fewest_shards(job.tokenizer.vocab_size))
     documents = sum(part.documents for part in plan.parts[split])
     return min(count, rows[split] if layout.seq_len else documents)
 

@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from tokenbeam.core.manifest import Input, Manifest, Split, TokenizerInfo
 from tokenbeam.core.origin import Collection
+from tokenbeam.formats.recipes import main_split
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.plan import Plan
 
 
 def _fewer_shards(job: Job, splits: dict[str, Split]) -> Iterator[str]:
     wanted = job.layout.num_shards or 0
-    name = "train" if "train" in splits else max(splits, key=lambda name: splits[name].tokens)
+    name = main_split(splits)
     if (count := len(splits[name].shards)) < wanted:
         cause = "it has no more rows than that"
         if not job.layout.seq_len:
