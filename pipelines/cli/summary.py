@@ -9,6 +9,7 @@ from tokenbeam.core.manifest import REJECTS, Manifest, PassedOver, Source, Split
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import listed
 from tokenbeam.formats import get_format
+from tokenbeam.formats.base import Format
 from tokenbeam.formats.recipes import LOCAL_COPY, copy_step, loader_recipe
 from tokenbeam.pipelines.preview import Preview
 from tokenbeam.pipelines.terminal import plural, scaled, table
@@ -123,16 +124,18 @@ def of_dataset(heading: str, manifest: Manifest, sources: Sequence[Source]) -> s
     return with_notes(heading, dataset_rows(manifest, sources), manifest.notes)
 
 
+def _recipe(format: Format, manifest: Manifest, folder: str) -> list[str]:
+    if format.reads_buckets or storage.is_local(folder):
+        return format.recipe(manifest, folder)
+    return [copy_step(folder, LOCAL_COPY), *format.recipe(manifest, LOCAL_COPY)]
+
+
 def of_training(manifest: Manifest, folder: str, chose_format: bool) -> str:
     """How to train on the dataset. Whoever chose no format has asked for no trainer."""
     format = get_format(manifest.format)
-    trainer = format.trainer
-    if not chose_format:
+    trainer, lines = format.trainer, _recipe(format, manifest, folder)
+    if not (chose_format and lines):
         trainer, lines = "your own loop", loader_recipe(manifest, folder)
-    elif format.reads_buckets or storage.is_local(folder):
-        lines = format.recipe(manifest, folder)
-    else:
-        lines = [copy_step(folder, LOCAL_COPY), *format.recipe(manifest, LOCAL_COPY)]
     # The lines are not indented, so that Python and YAML can be pasted as they are.
     return "\n".join([f"\nTo train with {trainer}:", *lines])
 

@@ -33,7 +33,8 @@ def shell_words(text):
 
 
 def test_the_page_has_every_format():
-    assert sorted(re.findall(r"--format (\w+)", str([c for c, _ in RECIPES]))) == sorted(FORMATS)
+    assert set(re.findall(r"--format (\w+)", PAGE)) == set(FORMATS)
+    assert len(RECIPES) >= len(FORMATS)
 
 
 @pytest.mark.parametrize(("command", "shown"), RECIPES, ids=range(len(RECIPES)))
