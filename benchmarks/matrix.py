@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.inputs import MB, ROOT, SAVERS, Inputs, installed_text
+from benchmarks.loaders import ROW
 from benchmarks.measure import ENVIRONMENT, OUT, TOKENBEAM, Case
 from tests import assets
 from tests.environments import environment_from_pypi
@@ -54,7 +55,7 @@ def _program(name: str, text: Path, *words: object, is_slow: bool = False) -> Ca
     return Case(name, [sys.executable, "-m", "benchmarks.programs", *words], text, is_slow)
 
 
-def _dataset(source: Path, folder: Path) -> Path:
+def _dataset(source: Path, folder: Path, *options: str) -> Path:
     command = [
         TOKENBEAM,
         "tokenize",
@@ -64,6 +65,7 @@ def _dataset(source: Path, folder: Path) -> Path:
         "--output",
         folder,
         "--overwrite",
+        *options,
     ]
     subprocess.run(command, check=True, capture_output=True, env=ENVIRONMENT)
     return folder
@@ -230,6 +232,35 @@ def datasets(inputs: Inputs) -> Tables:
     )
 
 
+def loaders(inputs: Inputs) -> Tables:
+    text, script = inputs.sample(200 * MB), Path(__file__).with_name("loaders.py")
+
+    def rows(format: str) -> Path:
+        folder = inputs.folder / f"rows-{format}"
+        if not (folder / "manifest.json").exists():
+            _dataset(text, folder, "--format", format, "--seq-len", str(ROW))
+        return folder
+
+    def ours(format: str) -> Case:
+        words = [sys.executable, "-m", "benchmarks.loaders", "tokenbeam", rows(format)]
+        return Case(f"tokenbeam, {format}", words, text)
+
+    def peer(package: str, format: str) -> Case:
+        python = environment_from_pypi(ROOT.with_name("bench-envs") / package, [package])
+        words = [python, "-P", script, package.replace("-", "_"), rows(format)]
+        return Case(f"{package}, {format}", words, text)
+
+    yield (
+        "Loaders, on one core",
+        [
+            ours("litdata"),
+            peer("litdata", "litdata"),
+            ours("mds"),
+            peer("mosaicml-streaming", "mds"),
+        ],
+    )
+
+
 def transforms(inputs: Inputs) -> Tables:
     text, sample = inputs.even(), inputs.sample(100 * MB)
     yield (
@@ -272,6 +303,7 @@ GROUPS: dict[str, Callable[[Inputs], Tables]] = {
         shapes,
         formats,
         datasets,
+        loaders,
         transforms,
     )
 }
