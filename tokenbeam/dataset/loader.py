@@ -48,8 +48,8 @@ def _labels(rows: Rows, starts: Array) -> Array:
 def _batch(rows: Rows) -> TrainingBatch:
     bounds = bounds_of(rows.lengths)
     starts, longest = bounds[:-1], int(rows.lengths.max())
-    positions = np.arange(rows.tokens.size, dtype=np.int64)
-    positions -= np.repeat(starts, rows.lengths)
+    counting = np.arange(longest, dtype=np.int64)
+    positions = np.concatenate([counting[:length] for length in rows.lengths.tolist()])
     return TrainingBatch(
         input_ids=rows.tokens,
         labels=_labels(rows, starts),
