@@ -39,6 +39,17 @@ class Configs:
     def text_of(self, role: str) -> str | None:
         return _text(self.tokenizer.get(f"{role}_token") or self._roles.get(f"{role}_token"))
 
+    def roles(self) -> dict[str, str | None]:
+        """The token of each role that the files name, such as `mask` or `image`, or deny."""
+        roles: dict[str, str | None] = {}
+        for config in (self._roles, self.tokenizer):
+            extra = config.get("extra_special_tokens")
+            for key, named in ((extra if isinstance(extra, dict) else {}) | config).items():
+                if key.endswith("_token") and isinstance(named, str | dict | None):
+                    role = key.removesuffix("_token")
+                    roles[role] = _text(named) or roles.get(role)
+        return roles
+
     def id_of(self, role: str) -> int | None:
         id = self._model.get(f"{role}_token_id")
         id = id[0] if isinstance(id, list) and id else id

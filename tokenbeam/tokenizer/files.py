@@ -15,8 +15,9 @@ from tokenbeam import storage
 from tokenbeam.errors import UsageError, listed
 from tokenbeam.tokenizer import tiktoken_ranks
 from tokenbeam.tokenizer.configs import CONFIGS, Configs
+from tokenbeam.tokenizer.settings import TEMPLATE_FILE, TEMPLATE_FOLDER
 
-DEFINITIONS = ("tokenizer.json", *CONFIGS)
+DEFINITIONS = ("tokenizer.json", *CONFIGS, TEMPLATE_FILE, f"{TEMPLATE_FOLDER}/*.jinja")
 _USUAL_MODELS = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
 _MODELS = ("*.model", "*.spm", "*.tiktoken", "tokenizer.model.v*", "tekken.json")
 _WORD_LISTS = ("vocab.json", "vocab.txt", "merges.txt")
@@ -33,6 +34,17 @@ def _read(folder: str, names: tuple[str, ...]) -> dict[str, bytes]:
     return {name: data for name in names if (data := storage.read_all(f"{folder}/{name}"))}
 
 
+def _read_configs(folder: str) -> dict[str, bytes]:
+    """The config files and the chat templates."""
+    found = storage.walk(f"{folder}/{TEMPLATE_FOLDER}")
+    names = [f"{TEMPLATE_FOLDER}/{name}" for name in found if name.endswith(".jinja")]
+    return _read(folder, (*CONFIGS, TEMPLATE_FILE, *sorted(names)))
+
+
+def _read_definitions(folder: str) -> dict[str, bytes]:
+    return _read(folder, ("tokenizer.json",)) | _read_configs(folder)
+
+
 def read_file(path: str) -> dict[str, bytes]:
     folder, _, name = path.rpartition("/")
     if name in _WORD_LISTS:
@@ -43,7 +55,7 @@ def read_file(path: str) -> dict[str, bytes]:
         return read_folder(folder)
     # Config files speak for a file of the usual name. Ranks are of no use without them.
     has_configs = name in _USUAL_MODELS or _RANKS.match(data)
-    return {VOCABULARY: data} | (_read(folder, CONFIGS) if has_configs else {})
+    return {VOCABULARY: data} | (_read_configs(folder) if has_configs else {})
 
 
 def is_complete(folder: str) -> bool:
@@ -53,7 +65,7 @@ def is_complete(folder: str) -> bool:
 
 
 def read_folder(folder: str) -> dict[str, bytes]:
-    files = _read(folder, DEFINITIONS)
+    files = _read_definitions(folder)
     if "tokenizer.json" in files:
         if Configs(files).ours.get("sentencepiece"):
             files |= _read(folder, ("tokenizer.model",))
@@ -94,7 +106,7 @@ def of_transformers(tokenizer: Any) -> dict[str, bytes]:
         raise UsageError(f"{type(tokenizer).__name__} has no tokenizer.json form.")
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
-        return _read(folder, DEFINITIONS)
+        return _read_definitions(folder)
 
 
 def with_definition(files: dict[str, bytes]) -> dict[str, bytes]:

@@ -26,10 +26,11 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
     adds_bos: bool = False
     pattern: str | None = None
     commit: str | None = None
-    chat_template: Any = None
+    chat_template: str | dict[str, str] | None = None  # one, or several by name
     keeps_special: bool = False  # text that spells a special token becomes that token
     sentencepiece: bytes | None = None
     lacks: dict[str, str] = {}  # what configs name but give no id, by role: bos, eos, pad, other
+    settings: dict[str, Any] = {}  # the rest of its config: further roles, lengths and sides
 
     def __hash__(self) -> int:
         return hash((self.sha256, self.keeps_special))
@@ -55,10 +56,16 @@ class FrozenTokenizer(msgspec.Struct, frozen=True):
 
     def files(self) -> dict[str, bytes]:
         """A folder that both tokenbeam and `AutoTokenizer` load."""
-        tokens = {f"{role}_token": token.text for role, token in self.special.items()}
+        settings = {f"{role}_token": token.text for role, token in self.special.items()}
+        settings = dict(sorted((settings | self.settings).items()))
+        tokens = {key: text for key, text in settings.items() if key.endswith("_token") and text}
         # Any other class would have transformers rebuild parts of the definition.
-        config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast", **tokens}
-        if self.chat_template:
+        config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast", **settings}
+        if isinstance(self.chat_template, dict):
+            config["chat_template"] = [
+                {"name": name, "template": text} for name, text in self.chat_template.items()
+            ]
+        elif self.chat_template:
             config["chat_template"] = self.chat_template
         config["tokenbeam"] = {"adds_bos": self.adds_bos, "tiktoken_pattern": self.pattern}
         if self.lacks:
@@ -91,6 +98,7 @@ class _Outline(msgspec.Struct):
 def freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> FrozenTokenizer:
     """Reads a model's `tokenizer.json` and whichever of its config files there are."""
     from tokenbeam.tokenizer.configs import Configs, with_tokens
+    from tokenbeam.tokenizer.settings import chat_template, settings_of
 
     configs = Configs(files)
     ours = configs.ours
@@ -129,6 +137,8 @@ def freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> Fro
     if id is not None:
         special["unk"] = Token(str(tokenizer.id_to_token(id)), id)
 
+    added_texts = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    around = {role: special[role].text for role in special if template.get(role) is not None}
     return FrozenTokenizer(
         name,
         definition,
@@ -138,7 +148,8 @@ def freeze(name: str, files: dict[str, bytes], commit: str | None = None) -> Fro
         adds_bos=ours.get("adds_bos", template.get("bos") is not None),
         pattern=ours.get("tiktoken_pattern"),
         commit=commit,
-        chat_template=configs.tokenizer.get("chat_template"),
+        chat_template=chat_template(files, configs),
         sentencepiece=files[MODEL_FILE] if ours.get("sentencepiece") else None,
         lacks=lacks,
+        settings=settings_of(configs, added_texts, around),
     )

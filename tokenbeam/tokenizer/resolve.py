@@ -20,7 +20,7 @@ from tokenbeam.version import VERSION
 DEFAULT = "openai-community/gpt2"
 TIKTOKEN_NAME = re.compile(r"[a-z]+\d+k_[a-z]+")
 _CACHE_SECONDS = 24 * 3600
-_CACHE_FORMAT = 2  # goes up whenever the same files would freeze into another tokenizer
+_CACHE_FORMAT = 3  # goes up whenever the same files would freeze into another tokenizer
 
 
 def load_tokenizer(source: Any) -> FrozenTokenizer:
