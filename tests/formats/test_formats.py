@@ -164,7 +164,10 @@ def test_parquet(make, out):
     assert sorted(p.name for p in out.glob("data/*")) == [
         f"train-0000{n}-of-00002.parquet" for n in (0, 1)
     ]
-    assert pq.read_table(out / "data").to_pydict() == {"input_ids": expected}
+    assert pq.read_table(out / "data").to_pydict() == {
+        "input_ids": expected,
+        "labels": [[-100, *ids[1:]] for ids in expected],
+    }
 
 
 def test_mds(make, out):

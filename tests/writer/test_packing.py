@@ -57,9 +57,11 @@ def test_best_fit_cuts_only_what_cannot_fit(tmp_path_factory, small, width, shuf
     pieces, padding = Counter(), 0
     for row in pq.read_table(folder / "out/data").to_pylist():
         ids, ends = row["input_ids"], [*accumulate(row["seq_lengths"])]
-        assert len(ids) == width and set(ids[ends[-1] :]) <= {PAD}
-        pieces.update(tuple(ids[a:b]) for a, b in zip([0, *ends], ends))
-        padding += width - ends[-1]
+        assert len(ids) == width == ends[-1]
+        found = [tuple(ids[a:b]) for a, b in zip([0, *ends], ends)]
+        if set(found[-1]) == {PAD}:
+            padding += len(found.pop())
+        pieces.update(found)
     expected = reference(TEXTS[:80])
     assert pieces == Counter(
         tuple(ids[at : at + width]) for ids in expected for at in range(0, len(ids), width)
