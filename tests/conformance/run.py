@@ -1,8 +1,10 @@
 """Installs each trainer's reader from PyPI, and has it read our output in 16 and in 32 bits.
 
-Arguments choose among the packages. Most of them bring PyTorch, a download of several gigabytes.
+Then it runs the trainers themselves. Arguments choose among `PACKAGES` and `TRAINERS`. Most of them
+bring PyTorch, a download of several gigabytes.
 """
 
+import importlib
 import json
 import os
 import subprocess
@@ -29,6 +31,7 @@ PACKAGES = {
     "litdata": ([], [("litdata", "litdata", ROW)]),
     "datasets": ([], [("parquet", "parquet", 0), ("parquet", "parquet", ROW)]),
 }
+TRAINERS = ("huggingface", "megatron", "loop")  # modules of this folder, each with a `main`
 TEXTS = make_texts(1000)
 
 
@@ -66,14 +69,24 @@ def check(python, reader, format, row, tokenizer, scratch):
     return f"{format}, {dataset.dtype}, {len(expected):,} {'rows' if row else 'documents'}"
 
 
+def check_package(package):
+    python, version = environment(package)
+    for case in PACKAGES[package][1]:
+        for tokenizer in ("gpt2", "xlm-roberta"):
+            with tempfile.TemporaryDirectory() as scratch:
+                result = check(python, *case, str(assets.ROOT / tokenizer), Path(scratch))
+            print(f"{package} {version} reads {result} of {tokenizer}", flush=True)
+
+
 def main():
-    for package in sys.argv[1:] or PACKAGES:
-        python, version = environment(package)
-        for case in PACKAGES[package][1]:
-            for tokenizer in ("gpt2", "xlm-roberta"):
-                with tempfile.TemporaryDirectory() as scratch:
-                    result = check(python, *case, str(assets.ROOT / tokenizer), Path(scratch))
-                print(f"{package} {version} reads {result} of {tokenizer}", flush=True)
+    known = [*PACKAGES, *TRAINERS]
+    if unknown := set(sys.argv[1:]) - set(known):
+        sys.exit(f"No check is named {min(unknown)}. Choose among {', '.join(known)}.")
+    for name in sys.argv[1:] or known:
+        if name in PACKAGES:
+            check_package(name)
+        else:
+            importlib.import_module(f"tests.conformance.{name}").main()
 
 
 if __name__ == "__main__":
