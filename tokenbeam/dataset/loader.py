@@ -66,7 +66,7 @@ def _row_length(dataset: Dataset, seq_len: int | None) -> int:
     if seq_len is None:
         seq_len = layout.seq_len
     if seq_len is None:
-        raise UsageError("This dataset was written without --seq-len, so the loader needs seq_len.")
+        raise UsageError("This dataset has no fixed-length rows, so the loader needs seq_len.")
     seq_len = operator.index(seq_len)
     if not 1 <= seq_len <= dataset.num_tokens:
         raise UsageError(
@@ -76,7 +76,7 @@ def _row_length(dataset: Dataset, seq_len: int | None) -> int:
     if layout.packing == "best-fit" and layout.seq_len and seq_len % layout.seq_len:
         raise UsageError(
             f"seq_len={seq_len} would cut this dataset's best-fit rows of {layout.seq_len}. Use a "
-            "multiple of that, or pack them again with `tokenbeam convert --seq-len`."
+            "multiple of that, or pack them again with `tokenbeam convert`."
         )
     return seq_len
 
