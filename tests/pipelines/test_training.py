@@ -34,7 +34,7 @@ def shell_words(text):
 
 def test_the_page_has_every_format():
     assert set(re.findall(r"--format (\w+)", PAGE)) == set(FORMATS)
-    assert len(RECIPES) >= len(FORMATS)
+    assert len(RECIPES) == len(FORMATS) + 1  # and one without --format
 
 
 @pytest.mark.parametrize(("command", "shown"), RECIPES, ids=range(len(RECIPES)))
