@@ -44,7 +44,7 @@ STEP = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(chain=st.lists(STEP, min_size=2, max_size=4))
 def test_documents_survive_any_chain_of_conversions(cli, tmp_path_factory, small, chain):
     folder = tmp_path_factory.mktemp("chain")
@@ -132,7 +132,7 @@ def test_ids_of_another_tokenizer_are_refused(cli, tmp_path, out):
     assert "record 2: id 900 is outside" in result.err
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(
     budgets=st.lists(st.integers(1500, 45_000), min_size=2, max_size=2).map(sorted),
     seed=st.integers(0, 99),

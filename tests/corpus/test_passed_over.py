@@ -186,5 +186,5 @@ def test_few_files_are_opened_to_find_counts(cli, corpus, tmp_path, monkeypatch)
 
 
 def test_an_unknown_file_type_is_refused(tmp_path):
-    with pytest.raises(TokenbeamError, match="--file-type must be one of jsonl, parquet"):
+    with pytest.raises(TokenbeamError, match="`file_type` must be one of jsonl, parquet"):
         match(write(tmp_path / "a.txt", "text"), file_type="xml")

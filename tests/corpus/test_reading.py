@@ -230,7 +230,7 @@ GOOD = b'{"text": "fine"}\n'
 def test_messages_name_the_cause(tmp_path, name, data, message):
     with pytest.raises(TokenbeamError) as error:
         read_texts(write(tmp_path / name, data))
-    assert message in str(error.value) and name in str(error.value)
+    assert message in error.value.message and name in str(error.value)
 
 
 @pytest.mark.parametrize(

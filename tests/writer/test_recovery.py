@@ -194,6 +194,11 @@ def test_duplicated_bundles(cli, small, corpus, tmp_path, out, monkeypatch):
     assert cli("count", corpus, "--json", "--workers", 4).json == counts
 
 
+def heed_ctrl_c():
+    """A shell starts its background commands with the signal ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_real_kills(cli, tmp_path, out):
     source = write_jsonl(tmp_path / "in.jsonl", make_texts(60_000))
     build(source, tmp_path / "clean", num_shards=400)
@@ -207,7 +212,9 @@ def test_real_kills(cli, tmp_path, out):
         words = command(
             "tokenize", source, "--output", out, "--num-shards", 400, "--workers", workers
         )
-        with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c
+        ) as process:
             while process.poll() is None and len(list(out.glob(sign))) == seen:
                 time.sleep(0.005)
             children = psutil.Process(process.pid).children()

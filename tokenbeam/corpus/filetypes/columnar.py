@@ -98,11 +98,7 @@ def _row_group(parquet: pq.ParquetFile, number: int, names: list[str]) -> Iterat
         held.append(batch)
         size += batch_size
         if size >= BLOCK // 2:
-            yield from (
-                pa.Table.from_batches(held).combine_chunks().to_batches()
-                if len(held) > 1
-                else batch
-            )
+            yield from pa.Table.from_batches(held).combine_chunks().to_batches()
             held, size = [], 0
     if held:
         yield from pa.Table.from_batches(held).combine_chunks().to_batches()
