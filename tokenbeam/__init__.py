@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tokenbeam.core.manifest import Manifest
+from tokenbeam.dataset.loader import Loader, TrainingBatch
 from tokenbeam.dataset.reader import Dataset, Windows
 from tokenbeam.dataset.reader import open_dataset as open
 from tokenbeam.errors import TokenbeamError, UsageError
@@ -57,10 +58,12 @@ else:
 __all__ = [
     "Counts",
     "Dataset",
+    "Loader",
     "Manifest",
     "Preview",
     "Submitted",
     "TokenbeamError",
+    "TrainingBatch",
     "UsageError",
     "Verified",
     "Windows",

@@ -15,6 +15,8 @@ class TokenbeamError(Exception):
         return super().__str__()
 
     def __str__(self) -> str:
+        if " --" not in f" {self.message}":  # as for the reader's, which runs without the jobs
+            return self.message
         from tokenbeam.pipelines.wording import with_keywords  # it imports this module
 
         return with_keywords(self.message)

@@ -14,7 +14,7 @@ from tests import assets
 from tests.environments import REPOSITORY, environment_from_pypi
 from tests.support import command, make_texts, reference, write_jsonl
 
-PACKAGES = ["torch", "transformers", "numpy", "pyarrow", "msgspec", "xxhash", "isal"]
+PACKAGES = ["torch", "transformers", "numpy", "pyarrow", "msgspec"]
 ROW, BATCH, STOP, STEPS = 48, 5, 4, 10  # two ranks cannot share five rows evenly
 TEXTS = make_texts(24, longest=200)
 TOKENIZER = str(assets.ROOT / "gpt2")

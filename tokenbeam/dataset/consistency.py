@@ -1,6 +1,7 @@
 """Checks that a manifest agrees with itself, and with the small files about the whole dataset."""
 
 import hashlib
+import posixpath
 from collections.abc import Iterator
 
 import msgspec
@@ -36,7 +37,9 @@ def _split_faults(manifest: Manifest, name: str, split: Split) -> Iterator[str]:
     if split.remainder:
         paths += [file.path for file in (split.remainder, *split.remainder.indexes)]
     segments = sum(len(shard.indexes) for shard in split.shards)
-    if paths != split_paths(manifest.options, name, segments, bool(split.remainder)):
+    expected = split_paths(manifest.options, name, segments, bool(split.remainder))
+    # The folder of a split named val_NAME is not the same in every release.
+    if list(map(posixpath.basename, paths)) != list(map(posixpath.basename, expected)):
         yield f"the files of {name} are not all listed, once each and in order"
 
     row = manifest.options.seq_len or 1

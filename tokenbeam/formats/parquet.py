@@ -51,7 +51,7 @@ _read_cached = functools.lru_cache(32)(_ParquetTokens.read)
 
 
 class Parquet(Format):
-    trainer = "datasets"
+    trainer = "Trainer or TRL"
     prefix = ""
     claims = r"data/[^/]*-\d{5}-of-\d{5}\.parquet"
     is_flat = False
