@@ -11,7 +11,7 @@ from tokenbeam.core.batches import Tokens
 from tokenbeam.core.counts import Counts, totals_by
 from tokenbeam.core.markers import marker_counts
 from tokenbeam.core.options import Layout
-from tokenbeam.core.origin import Origin
+from tokenbeam.core.origin import Origin, UnitOrigin
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.errors import UsageError
 from tokenbeam.tokenizer.resolve import load_tokenizer
@@ -56,6 +56,8 @@ class _CountFn(beam.DoFn):
             origin = self._origin.get()
             files = totals_by(origin.source_numbers(batch.provenance), batch, self._markers)
             counts.files = {origin.sources[number].name: one for number, one in files.items()}
+            if isinstance(origin, UnitOrigin):
+                counts.skipped_by_source = batch.ledger.losses_by_name(origin.sources)
         if self._by:
             labels = np.array([str(value) for value in batch.field(self._by)], object)
             counts.keys = totals_by(labels, batch, self._markers)

@@ -70,10 +70,10 @@ class Batch(msgspec.Struct, kw_only=True):
 
     def leave_out(self, reason: str, unwanted: Array) -> Self:
         """The batch without the documents that are marked, which are counted under a reason."""
-        count = int(np.count_nonzero(unwanted))
-        if not count:
+        if not unwanted.any():
             return self
-        return self.take(np.flatnonzero(~unwanted)).noting(Ledger(skipped={reason: count}))
+        loss = Ledger.of_loss(reason, self.provenance["source"][unwanted])
+        return self.take(np.flatnonzero(~unwanted)).noting(loss)
 
     def bad_records(self) -> list[BadRecord]:
         """Those in the ledger, without any row that does not count from its file's start."""

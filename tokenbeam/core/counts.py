@@ -14,11 +14,17 @@ from tokenbeam.core.origin import in_order
 from tokenbeam.core.ragged import Array
 
 
+def is_for_training(batch: Tokens, val_fraction: float) -> Array:
+    """A share of `train` is held out by content, so that equal documents stay together."""
+    if not val_fraction or batch.split != "train":
+        return np.full(len(batch), batch.split == "train")
+    return content_hashes(batch.ids.astype("<u4"))[:, 1] >= np.uint64(val_fraction * KEYS)
+
+
 def by_split(batch: Tokens, val_fraction: float) -> list[Tokens]:
-    """Moves a share of `train` to `val` by content, so that equal documents stay together."""
     if not val_fraction or batch.split != "train" or not len(batch):
         return [batch]
-    held_out = content_hashes(batch.ids.astype("<u4"))[:, 1] < np.uint64(val_fraction * KEYS)
+    held_out = ~is_for_training(batch, val_fraction)
     val = msgspec.structs.replace(batch.take(np.flatnonzero(held_out)), split="val")
     return [batch.take(np.flatnonzero(~held_out)), val]
 
@@ -70,6 +76,7 @@ class Counts(msgspec.Struct):
     files: dict[str, Totals] = {}
     keys: dict[str, Totals] = {}
     skipped: dict[str, int] = {}
+    skipped_by_source: dict[str, dict[str, int]] = {}  # what steps left out, by file and reason
     repaired: int = 0
     spelled_special: int = 0  # documents in which a special token stayed text
 
@@ -91,6 +98,8 @@ class Counts(msgspec.Struct):
         _add_all(self.files, other.files)
         _add_all(self.keys, other.keys)
         self.skipped = sum_counts(self.skipped, other.skipped)
+        for name, losses in other.skipped_by_source.items():
+            self.skipped_by_source[name] = sum_counts(self.skipped_by_source.get(name, {}), losses)
         self.repaired += other.repaired
         self.spelled_special += other.spelled_special
 
@@ -109,6 +118,7 @@ class Counts(msgspec.Struct):
         return {
             **entry(self.total, self.splits.get("train", Totals()).tokens),
             "skipped": self.skipped,
+            "skipped_by_source": dict(sorted(self.skipped_by_source.items())),
             "repaired": self.repaired,
             "spelled_special": self.spelled_special,
             "splits": {name: entry(self.splits[name]) for name in in_order(self.splits)},

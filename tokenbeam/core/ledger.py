@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
+import numpy as np
 
+from tokenbeam.core.manifest import Source
+from tokenbeam.core.ragged import Array
 from tokenbeam.errors import AccountsError, TokenbeamError
 
 
@@ -35,6 +38,19 @@ class BadRecord(msgspec.Struct, frozen=True):
         return TokenbeamError(f"{', '.join(places)}: {self.detail}. {advice}")
 
 
+class Removal(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A document that was removed for its likeness to a kept one, or to a benchmark's item."""
+
+    unit: int  # these three are its provenance
+    source: int
+    row: int
+    reason: str
+    partner_file: str
+    partner_row: int
+    score: float
+    match: str = ""  # some of the text that it shares with an item
+
+
 class Coverage(msgspec.Struct, gc=False, array_like=True):
     """What one unit took of one file, or of one split of a finished dataset."""
 
@@ -44,12 +60,12 @@ class Coverage(msgspec.Struct, gc=False, array_like=True):
     records: int
 
 
-def sum_counts(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+def sum_counts(*many: dict[str, int]) -> dict[str, int]:
     """In the order of their names, so that a total does not depend on which came first."""
-    if not second:
-        return first
-    names = sorted(first.keys() | second.keys())
-    return {name: first.get(name, 0) + second.get(name, 0) for name in names}
+    total: Counter[str] = Counter()
+    for counts in filter(None, many):
+        total.update(counts)
+    return dict(sorted(total.items()))
 
 
 class Ledger(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,19 +73,37 @@ class Ledger(msgspec.Struct, frozen=True, kw_only=True):
 
     skipped: dict[str, int] = {}  # records left out, by reason
     bad: list[BadRecord] = []  # those of them that could not be read
+    removed: list[Removal] = []  # those of them that have a partner
+    losses: dict[str, int] = {}  # those that a step chose, by "SOURCE REASON"
     repaired: int = 0  # documents whose lone surrogates became U+FFFD
     spelled_special: int = 0  # documents in which a special token stayed text
     covered: list[Coverage] = []
     lines: dict[int, int] = {}  # that each unit passed, by its key
 
     @classmethod
+    def of_loss(cls, reason: str, sources: Array) -> Ledger:
+        """For documents that are left out, each given by the number of its source."""
+        if not len(sources):
+            return cls()
+        numbers, counts = (found.tolist() for found in np.unique(sources, return_counts=True))
+        losses = {f"{number} {reason}": count for number, count in zip(numbers, counts)}
+        return cls(skipped={reason: len(sources)}, losses=losses)
+
+    def losses_by_name(self, sources: Sequence[Source]) -> dict[str, dict[str, int]]:
+        found: dict[str, dict[str, int]] = {}
+        for key, count in self.losses.items():
+            number, reason = key.split(" ")
+            name = sources[int(number)].name
+            found[name] = sum_counts(found.get(name, {}), {reason: count})
+        return dict(sorted(found.items()))
+
+    @classmethod
     def total(cls, ledgers: Iterable[Ledger]) -> Ledger:
         every = list(ledgers)
-        skipped: dict[str, int] = {}
-        for ledger in every:
-            skipped = sum_counts(skipped, ledger.skipped)
         return cls(
-            skipped=skipped,
+            skipped=sum_counts(*(ledger.skipped for ledger in every)),
+            removed=[record for ledger in every for record in ledger.removed],
+            losses=sum_counts(*(ledger.losses for ledger in every)),
             bad=[record for ledger in every for record in ledger.bad],
             repaired=sum(ledger.repaired for ledger in every),
             spelled_special=sum(ledger.spelled_special for ledger in every),

@@ -9,13 +9,14 @@ import msgspec
 
 from tokenbeam import storage
 from tokenbeam.core.markers import MarkerCounts, marker_counts
-from tokenbeam.core.options import Encoding, Layout, Reading
+from tokenbeam.core.options import Choosing, Encoding, Layout, Reading
 from tokenbeam.errors import TokenbeamError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SOURCES = "index/sources.json"
 REJECTS = "rejects.jsonl"
+REMOVED = "removed.jsonl"
 
 
 class Input(msgspec.Struct, frozen=True):
@@ -50,6 +51,18 @@ class PassedOver(msgspec.Struct, frozen=True):
 
     name: str
     reason: str
+
+
+class RemovedDocument(msgspec.Struct, order=True, omit_defaults=True, gc=False):
+    """A line of `removed.jsonl`. The partner is a kept document, or a benchmark's item."""
+
+    file: str
+    row: int
+    reason: str
+    partner_file: str
+    partner_row: int
+    score: float
+    match: str = ""
 
 
 class Ingredient(msgspec.Struct):
@@ -132,10 +145,12 @@ class Manifest(msgspec.Struct, kw_only=True):
     markers: str
     tokenizer: TokenizerInfo
     skipped: dict[str, int]
+    skipped_by_source: dict[str, dict[str, int]] = {}  # what steps left out, by file and reason
     accounts_complete: bool = True  # every record that was read is written, or in `skipped`
     repaired: int
     spelled_special: int = 0
     options: Layout
+    choosing: Choosing = msgspec.field(default_factory=Choosing)
     inputs: list[Input]
     passed_over: list[PassedOver] = []
     datasets: list[Ingredient]

@@ -12,6 +12,7 @@ ENGINES = ("auto", "reference")
 PACKINGS = ("concat", "best-fit")
 BAD_RECORD_ACTIONS = ("fail", "skip")
 QUOTINGS = ("standard", "none")
+DEDUPS = ("exact", "near")
 SPLIT_RULES = ("auto", "names", "none")
 SPECIAL_TOKENS = ("text", "keep")
 DEFAULT_SHARD_TOKENS = 100_000_000
@@ -54,6 +55,8 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     file_type: str | None = None
     separator: str | None = None
     quoting: str | None = None
+    where: str | None = None
+    template: str | None = None
     max_documents: int | None = None
     max_document_bytes: int = 64_000_000
     on_bad_record: str = "fail"
@@ -84,6 +87,29 @@ class Encoding(msgspec.Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         _check(self, (), engine=ENGINES, special_tokens=(None, *SPECIAL_TOKENS))
+
+
+class Choosing(msgspec.Struct, frozen=True, kw_only=True):
+    """Which documents are removed for what other documents, or benchmarks, hold."""
+
+    dedup: str | None = None
+    similarity: float | None = None
+    decontaminate: tuple[str, ...] = ()
+    benchmark_fields: str | None = None
+    benchmark_splits: str | None = None
+
+    def __post_init__(self) -> None:
+        _check(self, (), dedup=(None, *DEDUPS))
+        if self.similarity is not None and self.dedup != "near":
+            raise UsageError("--similarity applies to --dedup near alone.")
+        if not 0.5 <= self.threshold <= 1:
+            raise UsageError(f"--similarity must be from 0.5 to 1, not {self.similarity}.")
+        if (self.benchmark_fields or self.benchmark_splits) and not self.decontaminate:
+            raise UsageError("--benchmark-fields and --benchmark-splits need --decontaminate.")
+
+    @property
+    def threshold(self) -> float:
+        return 0.8 if self.similarity is None else self.similarity
 
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True):

@@ -46,6 +46,11 @@ class Origin(msgspec.Struct, kw_only=True):
     skipped: dict[str, int] = {}  # when the ingredients were made
     accounts_complete: bool = True  # every record that was read is written, or in `skipped`
 
+    @property
+    def units_read(self) -> Sequence[Unit]:
+        """The units that its documents' provenance can name."""
+        raise NotImplementedError
+
     def source_numbers(self, provenance: Array) -> Array:
         """Each document's place in `sources`."""
         return provenance["source"]
@@ -55,6 +60,10 @@ class UnitOrigin(Origin, kw_only=True):
     """Text files, or finished datasets."""
 
     units: Sequence[Unit]
+
+    @property
+    def units_read(self) -> Sequence[Unit]:
+        return self.units
 
     @property
     def weight(self) -> int:
@@ -103,6 +112,10 @@ class Collection(Origin, kw_only=True, dict=True):
             first_sources=first_sources,
         )
 
+    @property
+    def units_read(self) -> Sequence[Unit]:
+        return self.upstream
+
     @functools.cached_property
     def _numbers(self) -> dict[int, int]:
         return {unit.key: number for number, unit in enumerate(self.upstream)}
@@ -121,13 +134,13 @@ class Collection(Origin, kw_only=True, dict=True):
         return numbers
 
 
-def lines_before(units: Sequence[Unit], lines: dict[int, int]) -> list[int | None]:
-    """How many lines of its file lie before each unit, where the units before it have told."""
-    found: list[int | None] = []
+def lines_before(units: Sequence[Unit], lines: dict[int, int]) -> dict[int, int | None]:
+    """By a unit's key, how many lines of its file lie before it, if the earlier units have told."""
+    found: dict[int, int | None] = {}
     passed: int | None = 0
     for unit in units:
         before = passed if unit.continues else 0
-        found.append(before)
+        found[unit.key] = before
         passed = before + lines[unit.key] if before is not None and unit.key in lines else None
     return found
 

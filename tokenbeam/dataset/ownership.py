@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from tokenbeam import storage
-from tokenbeam.core.manifest import MANIFEST, REJECTS, SOURCES, Manifest, find_manifest
+from tokenbeam.core.manifest import MANIFEST, REJECTS, REMOVED, SOURCES, Manifest, find_manifest
 from tokenbeam.core.options import NAME
 from tokenbeam.dataset.paths import CLAIM, split_paths
 from tokenbeam.errors import TokenbeamError, listed
@@ -19,7 +19,7 @@ from tokenbeam.formats import get_format
 from tokenbeam.storage.local import PARTIAL
 from tokenbeam.tokenizer.frozen import FILES, MODEL_FILE
 
-FIXED = (SOURCES, REJECTS, *(f"tokenizer/{name}" for name in (*FILES, MODEL_FILE)))
+FIXED = (SOURCES, REJECTS, REMOVED, *(f"tokenizer/{name}" for name in (*FILES, MODEL_FILE)))
 # Names that stay inside the folder, at most one level down.
 _SAFE = re.compile(rf"{NAME.pattern}(/[\w.-]*\w)?|[\w.-]*\w")
 

@@ -5,5 +5,5 @@ until they fill one of the `parts`: files sorted by key, by which `resume` knows
 `plan` is made from their summaries, and goes through the passes of the `schedule`: `sample` applies
 a budget, `rewrite` merges parts, and `cuts` measures the `buckets` (ranges of keys that fit in
 memory) as `packing` lays them out. `finish` has the `shards` written into the `output` folder, and
-ends with the manifest that `describe` makes.
+ends with the `lists` of what was left out, and the manifest that `describe` makes.
 """

@@ -20,19 +20,12 @@ from tokenbeam.corpus.ids import LONG_ID, LONGEST_ID, id_bytes
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.writer.buffer import Buffer
 from tokenbeam.writer.job import Job
+from tokenbeam.writer.lists import ListFile, write_list
 from tokenbeam.writer.parts import ENTRY, Part, part_uri
 
 PART_COST = 1 << 25
 ROW_BITS = 36  # a collection's rows have their unit's number above these, until they are rekeyed
-_HELD_REJECTS = 100_000
-
-
-class Rejects(msgspec.Struct):
-    """A file of bad records, beside the parts."""
-
-    name: str
-    size: int
-    checksum: str
+_MOST_LISTED = 100_000
 
 
 class Summary(msgspec.Struct):
@@ -41,8 +34,9 @@ class Summary(msgspec.Struct):
     name: str
     parts: list[Part] = []
     splits: dict[str, Totals] = {}
-    ledger: Ledger = Ledger()  # whose bad records are in `rejects`
-    rejects: list[Rejects] = []
+    ledger: Ledger = Ledger()  # whose two lists are in these files
+    rejects: list[ListFile] = []
+    removed: list[ListFile] = []
     engine: str | None = None
 
 
@@ -58,7 +52,7 @@ class Collector:
         self._buffers: dict[str, Buffer] = {}
         self._summary = Summary("")
         self._ledgers: list[Ledger] = []
-        self._bad_count = 0
+        self._listed = 0
 
     def add(self, batch: Tokens) -> Summary | None:
         """Returns a summary if the batch completes one."""
@@ -78,14 +72,14 @@ class Collector:
         summary.engine = batch.engine or summary.engine
         if ledger:
             self._ledgers.append(ledger)
-            self._bad_count += len(ledger.bad)
+            self._listed += len(ledger.bad) + len(ledger.removed)
         for documents in by_split(batch, job.layout.val_fraction):
             if len(documents):
                 totals = Totals.of(documents, job.markers.count)
                 summary.splits.setdefault(documents.split, Totals()).add(totals)
                 self._buffer(documents)
         is_full = sum(buffer.cost for buffer in self._buffers.values()) >= PART_COST
-        if is_full or self._bad_count >= _HELD_REJECTS:
+        if is_full or self._listed >= _MOST_LISTED:
             self._flush()
 
     def _buffer(self, batch: Tokens) -> None:
@@ -116,12 +110,11 @@ class Collector:
                 summary.parts.append(buffer.write(name, split))
         ledger = Ledger.total([summary.ledger, *self._ledgers])
         if ledger.bad:
-            name = f"{uuid.uuid4().hex}-rejects"
-            lines = msgspec.json.Encoder().encode_lines(ledger.bad)
-            digest = storage.write_all(part_uri(self._job, name), lines, durable=False)
-            summary.rejects.append(Rejects(name, digest.size, digest.checksum))
-        summary.ledger = replace(ledger, bad=[])
-        self._ledgers, self._bad_count = [], 0
+            summary.rejects.append(write_list(self._job, ledger.bad))
+        if ledger.removed:
+            summary.removed.append(write_list(self._job, ledger.removed))
+        summary.ledger = replace(ledger, bad=[], removed=[])
+        self._ledgers, self._listed = [], 0
 
     def _sum_up(self, name: str) -> Summary:
         self._flush()
@@ -171,7 +164,7 @@ class BundleCollector(Collector):
         tokenizer = self._job.tokenizer
         if batch.ids.values.max(initial=0) >= tokenizer.vocab_size:
             raise TokenbeamError(f"Some ids are outside the vocabulary of {tokenizer.name}.")
-        self._hold(batch, replace(batch.ledger, bad=batch.bad_records(), covered=[]))
+        self._hold(batch, replace(batch.ledger, bad=batch.bad_records(), covered=[], losses={}))
 
     def end_bundle(self) -> Summary:
         return self._sum_up(uuid.uuid4().hex)

@@ -70,6 +70,8 @@ def make_manifest(job: Job, plan: Plan, splits: dict[str, Split]) -> Manifest:
         markers=job.markers.mode,
         tokenizer=_tokenizer_info(job, plan.engine),
         skipped=plan.ledger.skipped,
+        skipped_by_source=plan.ledger.losses_by_name(job.origin.sources),
+        choosing=job.choosing,
         accounts_complete=job.origin.accounts_complete,
         repaired=plan.ledger.repaired,
         spelled_special=plan.ledger.spelled_special,

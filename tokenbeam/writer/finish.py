@@ -2,7 +2,7 @@
 
 import bisect
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby, islice, pairwise
 
 import msgspec
@@ -10,9 +10,9 @@ import msgspec
 from tokenbeam import storage
 from tokenbeam.core import monitor
 from tokenbeam.core.hashing import fingerprint
-from tokenbeam.core.ledger import BadRecord
 from tokenbeam.core.manifest import (
     REJECTS,
+    REMOVED,
     SOURCES,
     Manifest,
     Shard,
@@ -20,7 +20,7 @@ from tokenbeam.core.manifest import (
     Stored,
     find_manifest,
 )
-from tokenbeam.core.origin import in_order
+from tokenbeam.core.origin import in_order, lines_before
 from tokenbeam.core.passes import Pass
 from tokenbeam.dataset import ownership
 from tokenbeam.dataset.checksums import check_file
@@ -31,7 +31,7 @@ from tokenbeam.writer.buckets import Bucket
 from tokenbeam.writer.cuts import stream_length
 from tokenbeam.writer.describe import make_manifest
 from tokenbeam.writer.job import Job
-from tokenbeam.writer.parts import part_uri
+from tokenbeam.writer.lists import rejects_lines, removed_lines
 from tokenbeam.writer.plan import Plan, require_work
 from tokenbeam.writer.shards import Segment, ShardWriter, Written
 
@@ -148,15 +148,6 @@ def _split(job: Job, plan: Plan, segments: list[Segment], written: list[Written]
     )
 
 
-def _rejects(job: Job, plan: Plan) -> Iterator[bytes]:
-    decoder, encoder = msgspec.json.Decoder(BadRecord), msgspec.json.Encoder()
-    for file, lines in plan.rejects:
-        records = decoder.decode_lines(storage.read(part_uri(job, file.name), 0, file.size))
-        yield encoder.encode_lines(
-            [msgspec.structs.replace(bad, row=bad.row and bad.row + lines) for bad in records]
-        )
-
-
 def _write_small_files(job: Job, plan: Plan, manifest: Manifest) -> list[Stored]:
     extras = job.format.extras(manifest, job.output)
     output.check_claim(job)
@@ -168,9 +159,15 @@ def _write_small_files(job: Job, plan: Plan, manifest: Manifest) -> list[Stored]
     def store(path: str) -> Stored:
         return storage.retry(output.write, job, path, [files[path]])
 
+    def store_list(path: str, lines: Callable[[], Iterator[bytes]]) -> Stored:
+        return storage.retry(lambda: output.write(job, path, lines()))
+
     stored = storage.map_requests(job.output, store, files)
     if plan.rejects:
-        stored.append(storage.retry(lambda: output.write(job, REJECTS, _rejects(job, plan))))
+        stored.append(store_list(REJECTS, lambda: rejects_lines(job, plan.rejects)))
+    if plan.removed:
+        row_bases = lines_before(job.origin.units_read, plan.ledger.lines)
+        stored.append(store_list(REMOVED, lambda: removed_lines(job, plan.removed, row_bases)))
     return stored
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenbeam import storage
 from tokenbeam.core.hashing import fingerprint, settings_of
-from tokenbeam.core.options import DEFAULT_SHARD_TOKENS, Encoding, Layout
+from tokenbeam.core.options import DEFAULT_SHARD_TOKENS, Choosing, Encoding, Layout
 from tokenbeam.core.origin import Collection, Origin, in_order
 from tokenbeam.dataset.paths import WORK
 from tokenbeam.errors import UsageError
@@ -74,6 +74,7 @@ class Job(msgspec.Struct, kw_only=True):
     work: str
     overwrite: bool
     encoding: Encoding
+    choosing: Choosing
     is_edited: bool  # a step of the user's may have changed the texts
     layout: Layout
     tokenizer: FrozenTokenizer
@@ -115,10 +116,12 @@ def make_job(
     work_dir: str | None = None,
     overwrite: bool = False,
     encoding: Encoding | None = None,
+    choosing: Choosing | None = None,
+    benchmarks: str | None = None,
     has_steps: bool = False,
     is_edited: bool = False,
 ) -> Job:
-    """Refuses what cannot be written. Touches no file."""
+    """Refuses what cannot be written, and touches no file. `benchmarks` hashes their items."""
     output = storage.absolute(output)
     if on_hub(output):
         raise UsageError(
@@ -133,17 +136,29 @@ def make_job(
         pad = find_token(tokenizer, layout.pad_token, "--pad-token")
     elif layout.packing == "best-fit" and not (pad := tokenizer.special.get("pad", markers.eos)):
         raise UsageError(f"{tokenizer.name} names no padding token. Choose one with --pad-token.")
-    encoding = encoding or Encoding()
+    encoding, choosing = encoding or Encoding(), choosing or Choosing()
     run = uuid.uuid4().hex
     # Nothing tells whether a user's function does what it did before, so its work is never reused.
     steps = run if has_steps else None
     tokens = (settings_of(tokenizer, but=["definition", "name", "commit"]), markers, steps)
+    # Duplicates are searched for among finished parts.
+    chosen = (settings_of(choosing, but=["dedup", "similarity"]), benchmarks)
     job = Job(
-        id=fingerprint(origin.identity, tokens, settings_of(encoding, but=["engine"]), layout),
-        parts_id=fingerprint(tokens, encoding, settings_of(layout, but=_AFTER_PARTS), versions()),
+        id=fingerprint(
+            origin.identity,
+            tokens,
+            choosing,
+            benchmarks,
+            settings_of(encoding, but=["engine"]),
+            layout,
+        ),
+        parts_id=fingerprint(
+            tokens, chosen, encoding, settings_of(layout, but=_AFTER_PARTS), versions()
+        ),
         run=run,
         is_edited=is_edited,
         encoding=encoding,
+        choosing=choosing,
         origin=origin,
         output=output,
         work=work_folder(output, work_dir),

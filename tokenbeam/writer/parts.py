@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from tokenbeam import storage
-from tokenbeam.core.hashing import KEYS
+from tokenbeam.core.hashing import KEYS, fingerprint
 from tokenbeam.core.ragged import Array, Ragged, bounds_of
 from tokenbeam.writer.job import Job
 
@@ -53,6 +53,9 @@ class Part(msgspec.Struct, gc=False):
     order: tuple[int, int] = (0, 0)  # of its first document in the input
     row_base: int = 0  # lines of its file before its unit
     position: int = 0  # unshuffled: the cost of the parts before it
+    ingredient: int | None = None
+    dropped: int = 0  # entries that no longer count, in `documents` or anywhere else
+    dropped_name: str = ""  # of the file with their numbers
 
     @property
     def cost(self) -> int:
@@ -60,7 +63,7 @@ class Part(msgspec.Struct, gc=False):
 
     @property
     def ids_at(self) -> int:
-        return _FENCE_BYTES + self.documents * ENTRY.itemsize
+        return _FENCE_BYTES + (self.documents + self.dropped) * ENTRY.itemsize
 
     @property
     def tokens_at(self) -> int:
@@ -135,9 +138,29 @@ def _fences(uri: str, checksum: str) -> Array:
     return np.frombuffer(storage.read(uri, 0, _FENCE_BYTES), "<u4")
 
 
+def drop_entries(job: Job, part: Part, numbers: Array, entries: Array) -> Part:
+    """A whole part without these entries of it, whose numbers ascend. Its file stays as it is."""
+    data = numbers.astype("<u4").tobytes()
+    name = f"{part.name}-{fingerprint(data)}"
+    storage.write_all(part_uri(job, name), data, durable=False)
+    return msgspec.structs.replace(
+        part,
+        documents=part.documents - len(entries),
+        tokens=part.tokens - int(entries["length"].sum(dtype=np.int64)),
+        key_sum=part.key_sum - key_sum(entries["key"]),
+        dropped=len(entries),
+        dropped_name=name,
+    )
+
+
+@functools.lru_cache(128)
+def _dropped(uri: str, count: int) -> Array:
+    return np.frombuffer(storage.read(uri, 0, 4 * count), "<u4")
+
+
 def read_entries(job: Job, part: Part, low: int = 0, high: int = KEYS - 1) -> Array:
     """The entries with keys from `low` to `high`, which must lie within the part's range."""
-    uri, first, stop = part_uri(job, part.name), 0, part.documents
+    uri, first, stop = part_uri(job, part.name), 0, part.documents + part.dropped
     narrower = high - low + 1 < KEYS >> part.depth
     if narrower:
         cells = _cells(np.array([low, high], np.uint64), part.depth)
@@ -145,6 +168,9 @@ def read_entries(job: Job, part: Part, low: int = 0, high: int = KEYS - 1) -> Ar
     entries = np.empty(stop - first, ENTRY)
     storage.read_into(uri, _FENCE_BYTES + first * ENTRY.itemsize, entries.view(np.uint8).data)
     entries["row"] += part.row_base
+    if part.dropped:
+        numbers = _dropped(part_uri(job, part.dropped_name), part.dropped)
+        entries = np.delete(entries, numbers[slice(*numbers.searchsorted([first, stop]))] - first)
     if narrower:
         keys = entries["key"]
         start = np.searchsorted(keys, np.uint64(low))

@@ -15,8 +15,9 @@ from tokenbeam.core.manifest import Ingredient
 from tokenbeam.core.origin import Collection, UnitOrigin, lines_before
 from tokenbeam.errors import AccountsError, TokenbeamError, listed
 from tokenbeam.writer.buckets import Bucket
-from tokenbeam.writer.collect import Rejects, Summary, summary_name
+from tokenbeam.writer.collect import Summary, summary_name
 from tokenbeam.writer.job import Job
+from tokenbeam.writer.lists import ListFile
 from tokenbeam.writer.parts import Part, part_uri
 from tokenbeam.writer.resume import read_summary
 
@@ -26,19 +27,44 @@ class Plan(msgspec.Struct):
     ingredients: list[Ingredient]
     parts: dict[str, list[Part]] = {}
     totals: dict[str, Totals] = {}  # by split: what its parts hold
-    rejects: list[tuple[Rejects, int]] = []  # each with the lines before its unit
+    rejects: list[ListFile] = []
+    removed: list[ListFile] = []
     engine: str | None = None
     quotas: list[Any] = []  # while a budget is applied
     buckets: dict[str, list[Bucket]] = {}
     cuts: dict[str, list[int]] = {}  # where each segment starts, and the last one ends
 
-    def add(self, summary: Summary, lines_before: int = 0) -> None:
+    def add(self, summary: Summary, row_base: int = 0, ingredient: int | None = None) -> None:
         for part in summary.parts:
-            self.parts.setdefault(part.split, []).append(replace(part, row_base=lines_before))
+            placed = replace(part, row_base=row_base, ingredient=ingredient)
+            self.parts.setdefault(part.split, []).append(placed)
         for split, totals in summary.splits.items():
             self.totals.setdefault(split, Totals()).add(totals)
-        self.rejects += [(file, lines_before) for file in summary.rejects]
+        self.rejects += [replace(file, row_base=row_base) for file in summary.rejects]
+        self.removed += summary.removed
         self.engine = summary.engine or self.engine
+
+    def with_train(self, parts: list[Part]) -> Plan:
+        """The plan with these parts for training, and with the totals that they give."""
+        given = [
+            _totals(p for p in parts if p.ingredient == n) for n in range(len(self.ingredients))
+        ]
+        return replace(
+            self,
+            parts=self.parts | {"train": parts},
+            totals=self.totals | {"train": _totals(parts)},
+            ingredients=[
+                replace(one, documents=totals.documents, tokens=totals.tokens)
+                for one, totals in zip(self.ingredients, given)
+            ],
+        )
+
+
+def _totals(parts: Iterable[Part]) -> Totals:
+    totals = Totals()
+    for part in parts:
+        totals.add(Totals(documents=part.documents, tokens=part.tokens))
+    return totals
 
 
 def _gone(job: Job) -> TokenbeamError:
@@ -90,8 +116,8 @@ def _add_units(plan: Plan, job: Job, origin: UnitOrigin, arrived: dict[str, Summ
     _check_reading(origin, summaries)
     ledger = Ledger.total(summary.ledger for summary in summaries)
     before = lines_before(origin.units, ledger.lines)
-    for unit, summary, lines in zip(origin.units, summaries, before):
-        plan.add(summary, lines or 0)
+    for unit, summary in zip(origin.units, summaries):
+        plan.add(summary, before[unit.key] or 0, unit.ingredient)
         if unit.ingredient is not None and (train := summary.splits.get("train")):
             plan.ingredients[unit.ingredient].documents += train.documents
             plan.ingredients[unit.ingredient].tokens += train.tokens
@@ -102,8 +128,9 @@ def _add_bundles(plan: Plan, job: Job, origin: Collection, arrived: dict[str, Su
     for name in sorted(arrived):
         plan.add(arrived[name])
     ledger = Ledger.total(summary.ledger for summary in arrived.values())
-    before = msgspec.json.encode(lines_before(origin.upstream, ledger.lines))
-    storage.write_all(lines_before_uri(job), before, durable=False)
+    before = lines_before(origin.upstream, ledger.lines)
+    data = msgspec.json.encode([before[unit.key] for unit in origin.upstream])
+    storage.write_all(lines_before_uri(job), data, durable=False)
     return ledger
 
 
@@ -114,6 +141,6 @@ def start_plan(job: Job, summaries: Iterable[Summary]) -> Plan:
         ledger = _add_units(plan, job, origin, arrived)
     else:
         ledger = _add_bundles(plan, job, cast(Collection, origin), arrived)
-    plan.ledger += replace(ledger, covered=[], lines={})
+    plan.ledger += replace(ledger, covered=[])
     require_documents(job, plan)
     return plan

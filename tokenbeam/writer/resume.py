@@ -6,8 +6,9 @@ import msgspec
 
 from tokenbeam import storage
 from tokenbeam.core.origin import Unit, UnitOrigin
-from tokenbeam.writer.collect import Rejects, Summary, summary_name
+from tokenbeam.writer.collect import Summary, summary_name
 from tokenbeam.writer.job import Job
+from tokenbeam.writer.lists import ListFile
 from tokenbeam.writer.parts import Part, part_uri
 
 
@@ -22,7 +23,7 @@ def finished_units(job: Job) -> set[int]:
     """The units whose parts an earlier run left whole, and that this run would make alike."""
     files = storage.walk(f"{job.work}/parts")
 
-    def is_whole(part: Part | Rejects) -> bool:
+    def is_whole(part: Part | ListFile) -> bool:
         file = files.get(part.name)
         if file is None or file.size != part.size:
             return False
@@ -34,7 +35,9 @@ def finished_units(job: Job) -> set[int]:
         summary = read_summary(job, name) if f"{name}.json" in files else None
         if summary is None or (summary.rejects and job.origin.reading.on_bad_record == "fail"):
             return False
-        return all(map(is_whole, summary.parts)) and all(map(is_whole, summary.rejects))
+        return all(map(is_whole, summary.parts)) and all(
+            map(is_whole, summary.rejects + summary.removed)
+        )
 
     units = job.origin.units if isinstance(job.origin, UnitOrigin) else []
     finished = storage.map_requests(job.work, is_finished, units)

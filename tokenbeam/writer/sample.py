@@ -15,7 +15,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from tokenbeam.core.counts import Totals
 from tokenbeam.core.hashing import salted
 from tokenbeam.core.ledger import Ledger
 from tokenbeam.core.passes import Pass
@@ -105,7 +104,7 @@ def limit_passes(quotas_of: Quotas[C], draws: Draws[C]) -> list[Pass[C, Any]]:
     ]
 
 
-def _part_draws(job: Job, part: Part) -> tuple[Array, Array]:
+def part_draws(job: Job, part: Part) -> tuple[Array, Array]:
     entries = read_entries(job, part)
     return draws_of(entries["key"]), entries["length"]
 
@@ -128,30 +127,19 @@ def _thin(job: Job, task: tuple[Part, int]) -> Part | None:
     contents = LoadedBucket(job, bucket)
     contents.keep(np.flatnonzero(draws_of(contents.entries["key"]) < np.uint64(limit)))
     kept = rewrite(job, bucket, contents, limit)
-    return kept and replace(kept, order=part.order)
+    return kept and replace(kept, order=part.order, ingredient=part.ingredient)
 
 
 def _thinned(job: Job, plan: Plan, results: list[Part | None]) -> Plan:
     if not plan.quotas:
         return plan
     parts = list(filter(None, results))
-    kept = Totals(
-        documents=sum(part.documents for part in parts), tokens=sum(part.tokens for part in parts)
-    )
-    dropped = Ledger(skipped={"not_sampled": plan.totals["train"].documents - kept.documents})
-    plan = replace(
-        plan,
-        parts=plan.parts | {"train": parts},
-        totals=plan.totals | {"train": kept},
-        ledger=plan.ledger + dropped,
-        ingredients=[
-            replace(one, documents=kept.documents, tokens=kept.tokens) for one in plan.ingredients
-        ],
-        quotas=[],
-    )
+    dropped = plan.totals["train"].documents - sum(part.documents for part in parts)
+    ledger = plan.ledger + Ledger(skipped={"not_sampled": dropped})
+    plan = replace(plan.with_train(parts), ledger=ledger, quotas=[])
     require_documents(job, plan)
     return plan
 
 
-FIND_LIMIT: list[Pass[Job, Plan]] = limit_passes(_train_quotas, _part_draws)
+FIND_LIMIT: list[Pass[Job, Plan]] = limit_passes(_train_quotas, part_draws)
 THIN: Pass[Job, Plan] = Pass("Thin", _thin_tasks, _thin, _thinned)

@@ -47,6 +47,12 @@ def _local_folder() -> str:
     return folder
 
 
+def temporary_folder(pipeline: beam.Pipeline) -> str | None:
+    """One that all of the pipeline's workers reach. A local one goes when this process ends."""
+    folder: str | None = pipeline.options.view_as(GoogleCloudOptions).temp_location
+    return folder or (_local_folder() if is_local(pipeline) else None)
+
+
 class Shipped(Generic[T]):
     """Pickles as a reference to a file in the pipeline's temporary location.
 
@@ -68,13 +74,12 @@ class Shipped(Generic[T]):
         if not is_ours(pipeline):
             data = zlib.compress(pickle.dumps(value), 1)
             self._name = hashlib.sha256(data).hexdigest()
-            folder = pipeline.options.view_as(GoogleCloudOptions).temp_location
             if is_dask(pipeline):
                 from tokenbeam.transforms.plumbing.internals import dask
 
                 dask.parcels(pipeline)[self._name] = data
-            elif folder or is_local(pipeline):
-                uri = f"{storage.absolute(folder or _local_folder())}/tokenbeam-{self._name}"
+            elif folder := temporary_folder(pipeline):
+                uri = f"{storage.absolute(folder)}/tokenbeam-{self._name}"
                 storage.write_all(uri, data, durable=False)
                 self._parcel = uri
             else:
