@@ -23,6 +23,7 @@ from tokenbeam.pipelines.request import (
     as_inputs,
     as_path,
     checked,
+    choosing_from,
     corpus_from,
     launcher_from,
     struct_from,
@@ -93,7 +94,7 @@ def _result(counts: Counts, about: dict[str, Any], corpus: Any, uri: str | None)
 
 def _count(inputs: list[str], target: str | None, options: Options) -> Counted | Preview:
     layout, encoding = struct_from(options, Layout), struct_from(options, Encoding)
-    launcher = launcher_from("count", options)
+    launcher, choosing = launcher_from("count", options), choosing_from(options)
     reads = [*inputs, *options.get("val_inputs", ())]
     launcher.check(reads, [target.rpartition("/")[0]] if target else [])
     if target:
@@ -116,7 +117,7 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
     def build(pipeline: Any) -> Any:
         import apache_beam as beam
 
-        from tokenbeam.transforms import CountTokens, ReadDocuments, Tokenize
+        from tokenbeam.transforms import CountTokens, Deduplicate, ReadDocuments, Tokenize
         from tokenbeam.transforms.plumbing.lineage import lineage_of
 
         tokens = (
@@ -124,6 +125,10 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
             | ReadDocuments.resuming(corpus)
             | Tokenize(tokenizer, **msgspec.structs.asdict(encoding))
         )
+        if choosing.dedup:
+            tokens |= Deduplicate(
+                choosing.dedup, similarity=choosing.similarity, val_fraction=layout.val_fraction
+            )
         counts = tokens | CountTokens(markers=markers.mode, val_fraction=layout.val_fraction)
         return counts | "Result" >> beam.Map(
             _result, about, lineage_of(tokens).intact_origin, target

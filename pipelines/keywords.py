@@ -70,6 +70,27 @@ class Text(TypedDict, total=False):
     on_bad_record: Annotated[str, Flag("(fail)", choices=options.BAD_RECORD_ACTIONS)]
 
 
+class Filtering(TypedDict, total=False):
+    where: Annotated[str | None, Flag("keep only the records for which this SQL is true", "SQL")]
+    template: Annotated[
+        str | None, Flag(r"build the text from fields, as in '{{title}}\n\n{{body}}'", "TEXT")
+    ]
+    decontaminate: Annotated[
+        Paths | None, Flag("remove documents that hold an item of this; repeatable", "INPUT")
+    ]
+    benchmark_fields: Annotated[
+        str | None, Flag("the items' fields, with commas between (every text field)", "NAMES")
+    ]
+    benchmark_splits: Annotated[
+        str | None, Flag("the items' splits, with commas between (the held-out ones)", "NAMES")
+    ]
+
+
+class Deduplicating(TypedDict, total=False):
+    dedup: Annotated[str | None, Flag("remove copies from train", choices=options.DEDUPS)]
+    similarity: Annotated[float | None, Flag("from which --dedup near sees a copy (0.8)", "F")]
+
+
 class Tokenizing(TypedDict, total=False):
     tokenizer: Annotated[
         Any,  # from Python, also a tokenizer object
@@ -149,16 +170,20 @@ class Showing(TypedDict, total=False):
     quiet: Annotated[bool, Flag("show no progress")]
 
 
-class TokenizeOptions(Files, Text, Tokenizing, Marking, Writing, Running, Showing): ...
+class TokenizeOptions(
+    Files, Text, Filtering, Deduplicating, Tokenizing, Marking, Writing, Running, Showing
+): ...
 
 
-class CountOptions(Files, Text, Tokenizing, Marking, Running, Showing): ...
+class CountOptions(
+    Files, Text, Filtering, Deduplicating, Tokenizing, Marking, Running, Showing
+): ...
 
 
-class ConvertOptions(Files, ForeignIds, Marking, Writing, Running, Showing): ...
+class ConvertOptions(Files, ForeignIds, Deduplicating, Marking, Writing, Running, Showing): ...
 
 
-class MixOptions(Marking, Mixing, Writing, Running, Showing): ...
+class MixOptions(Deduplicating, Marking, Mixing, Writing, Running, Showing): ...
 
 
 class VerifyOptions(Verifying, Running, Showing): ...
@@ -179,6 +204,7 @@ JOBS: dict[str, tuple[type, ...]] = {
 # The headings of `--help`. Options of any other group come under "options".
 HEADINGS: dict[str, tuple[type, ...]] = {
     "input": (Files, Text),
+    "selection": (Filtering, Deduplicating),
     "tokenizer": (Tokenizing,),
     "documents": (Marking, Mixing),
     "output": (Writing,),

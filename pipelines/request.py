@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from tokenbeam.core.options import Encoding, Layout, Reading, Selection, flag
+from tokenbeam.core.options import Choosing, Encoding, Layout, Reading, Selection, flag
 from tokenbeam.corpus.corpus import Corpus, find_corpus
 from tokenbeam.corpus.special import refuse_ambiguous_text, refuse_doubled_markers
 from tokenbeam.errors import UsageError, listed
@@ -113,6 +113,11 @@ def checked(job: str, given: Mapping[str, Any]) -> Options:
 def struct_from(options: Options, kind: type[S], **defaults: Any) -> S:
     given = {field: options[field] for field in kind.__struct_fields__ if field in options}
     return kind(**defaults | given)
+
+
+def choosing_from(options: Options) -> Choosing:
+    benchmarks = tuple(options.get("decontaminate", ()))
+    return struct_from({**options, "decontaminate": benchmarks}, Choosing)
 
 
 def launcher_from(job: str, options: Options) -> Launcher:

@@ -21,7 +21,7 @@ from tokenbeam.formats import get_format
 from tokenbeam.pipelines.outcomes import Written
 from tokenbeam.pipelines.preview import Preview, make_preview
 from tokenbeam.pipelines.progress import Progress
-from tokenbeam.pipelines.request import Options, launcher_from, struct_from
+from tokenbeam.pipelines.request import Options, choosing_from, launcher_from, struct_from
 from tokenbeam.storage.addresses import on_hub
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -69,6 +69,7 @@ class Run:
             work_dir=options.get("work_dir"),
             overwrite=options.get("overwrite", False),
             encoding=encoding,
+            choosing=choosing_from(options),
         )
         finished = output.check_output(job)
         if options.get("dry_run"):
@@ -101,6 +102,7 @@ class Run:
         pending = sum(unit.weight for n, unit in enumerate(origin.units) if n not in done)
         stages = {
             "read": ("Tokenizing" if is_text else "Reading", pending),
+            "dedup": ("Finding duplicates", 0),
             "merge": ("Merging", 0),
             "write": ("Writing shards", 0),
         }
@@ -154,6 +156,7 @@ def write_blend(
             seed=layout.seed,
             budget=layout.max_tokens,
             max_epochs=options.get("max_epochs", Fraction(1)),
+            weighs_later="dedup" in options,
             workers=workers,
         )
     return run.write(blend, tokenizer, layout)

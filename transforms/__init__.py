@@ -8,6 +8,7 @@ from tokenbeam.core.counts import Counts, Totals
 from tokenbeam.core.ledger import BadRecord
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.transforms.count import CountTokens, SumCounts
+from tokenbeam.transforms.deduplicate import Deduplicate
 from tokenbeam.transforms.elements import BadRecords, ToIds, ToRecords
 from tokenbeam.transforms.plumbing import coders as _coders  # noqa: F401 (registers them)
 from tokenbeam.transforms.plumbing.local.runner import LocalRunner
@@ -21,6 +22,7 @@ __all__ = [
     "BadRecords",
     "CountTokens",
     "Counts",
+    "Deduplicate",
     "DocumentStep",
     "Documents",
     "FilterDocuments",

@@ -9,11 +9,15 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
+from tokenbeam.blend.blend import Blend
+from tokenbeam.blend.weigh import WEIGH
 from tokenbeam.core.batches import Tokens
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Layout
 from tokenbeam.core.origin import Collection
 from tokenbeam.errors import UsageError
+from tokenbeam.select.dedup.parts import PartChunks
+from tokenbeam.select.dedup.search import search_passes
 from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_tokens, ledgers_left_behind
@@ -179,6 +183,13 @@ class RunJob(beam.PTransform[PCollection[Any], PCollection[Manifest]]):
         state: PCollection[Any] = combine_all(summaries, ToDict) | "Plan" >> beam.Map(
             _plan, shipped
         )
+        if job.choosing.dedup:
+            chunks = Shipped(PartChunks.of_job(job), tokens.pipeline)
+            for search_step, parallel in search_passes(job.choosing.dedup):
+                state |= f"Dedup.{search_step.name}" >> RunPass(search_step, chunks, parallel)
+        if isinstance(job.origin, Blend) and job.origin.weighs_later:
+            for step in WEIGH:
+                state |= f"Weigh.{step.name}" >> RunPass(step, shipped, parallel=True)
         for number, (step, parallel) in enumerate(schedule(job), 1):
             state |= f"{number}.{step.name}" >> RunPass(step, shipped, parallel)
         state.element_type = Manifest

@@ -86,6 +86,7 @@ _READERS: dict[Any, Callable[[str], object]] = {
     "max_document_bytes": size,
     "seed": int,
     "separator": separator,
+    "template": separator,
     int: count,
     int | None: count,
     float: float,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 import numpy as np
 from msgspec.structs import replace
@@ -35,6 +36,9 @@ class Blend(UnitOrigin, kw_only=True):
     manifests: list[Manifest]
     first_sources: list[int]
     shares: list[Share]
+    weighs_later: bool = False  # `train` is read whole, and these two are applied to its parts
+    weights: list[Fraction] | None = None
+    max_epochs: Fraction = Fraction(1)
     seed: int = 0
     markers: int = 0
     stamps: list[str]  # of each ingredient's files
@@ -110,12 +114,16 @@ class Blend(UnitOrigin, kw_only=True):
         return Ledger(skipped={"not_sampled": unused} if unused else {}, covered=[covered])
 
 
-def _copies(batch: Tokens, keys: Array, copies: Array) -> Iterator[Tokens]:
+def copy_keys(keys: Array, copies: Array, copy: int) -> Array:
     """The n copies of a document go round the order at least 1/(2n) of it apart."""
     steps = np.uint64(KEYS - 1) // copies.astype(np.uint64)
+    jitter = salted(keys, copy) % (steps >> np.uint64(1))
+    return np.asarray(keys + steps * np.uint64(copy) + jitter)
+
+
+def _copies(batch: Tokens, keys: Array, copies: Array) -> Iterator[Tokens]:
     for copy in range(copies.max()):
-        jitter = salted(keys, copy) % (steps >> np.uint64(1))
-        placed = replace(batch, keys=keys + steps * np.uint64(copy) + jitter)
+        placed = replace(batch, keys=copy_keys(keys, copies, copy))
         wanted = copies > copy
         yield placed if wanted.all() else placed.take(np.flatnonzero(wanted))
 

@@ -142,6 +142,7 @@ def make_mix(
     seed: int,
     budget: int | None = None,
     max_epochs: Fraction = Fraction(1),
+    weighs_later: bool = False,
     workers: int,
 ) -> Blend:
     """`train` and `val` get the weights. Without any, every dataset is taken whole."""
@@ -154,7 +155,8 @@ def make_mix(
     val = [share for share in shares if share.split == "val"]
     sizes = weights or [Fraction(share.available) for share in train]
     fractions = [size / sum(sizes) for size in sizes]
-    weigh_train(train, names, fractions, budget, max_epochs)
+    if not weighs_later:
+        weigh_train(train, names, fractions, budget, max_epochs)
     if weights and val:
         weigh_val(val, fractions)
     if len(datasets) > 1:
@@ -166,6 +168,10 @@ def make_mix(
     blend = _blend(
         datasets, ingredients, shares, is_mix=True, markers=markers, seed=seed, workers=workers
     )
+    if weighs_later:
+        blend.weighs_later, blend.max_epochs = True, max_epochs
+        blend.weights = fractions if weights else None
+        blend.identity = fingerprint(blend.identity, str(max_epochs))
     for name, manifest in zip(names, datasets.values()):
         if val and "val" not in manifest.splits:
             blend.notes.append(f"{name} has no val split, so val stands for the others alone.")
