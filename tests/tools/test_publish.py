@@ -147,3 +147,18 @@ def test_damage_is_not_published(cli, hub, corpus, out):
     write(out / "shard_train_000000.npy", bytes(data))
     assert "checksum" in cli("publish", out, "org/set", status=1).err
     assert "manifest.json" not in hub.repos["org/set"].files
+
+
+def test_the_card_reproduces_what_was_chosen(cli, hub, out, tmp_path):
+    hub.add("org/text", {"train.jsonl": jsonl([*TEXTS, *TEXTS[:9]])})
+    options = ["--dedup=near", "--similarity=0.7"]
+    cli("tokenize", "hf://datasets/org/text", "--output", out, *options)
+    cli("publish", out, "org/tokens")
+    files = hub.repos["org/tokens"].files
+    assert (out / "removed.jsonl").exists() and "removed.jsonl" not in files
+    command = re.search("```sh\ntokenbeam (.*) --output=out\n```", files["README.md"].decode())[1]
+    words = [word for word in shlex.split(command) if not word.startswith("--tokenizer")]
+    cli(*words, "--output", tmp_path / "again")
+    assert set(options) <= set(words) and token_files(tmp_path / "again") == token_files(out)
+    cli("verify", copy := snapshot_download("org/tokens", repo_type="dataset"))
+    assert "no pairs to show" in cli("inspect", copy, "--removed").out

@@ -7,7 +7,7 @@ import msgspec
 import yaml
 
 from tokenbeam.core.manifest import Manifest
-from tokenbeam.core.options import Encoding, Layout, Reading, flag
+from tokenbeam.core.options import Choosing, Encoding, Layout, Reading, flag
 from tokenbeam.errors import printable
 
 
@@ -23,7 +23,7 @@ def _block(text: str, language: str) -> str:
     return f"{fence}{language}\n{printable(text)}\n{fence}"
 
 
-def _flags(options: Encoding | Layout | Reading) -> list[str]:
+def _flags(options: Choosing | Encoding | Layout | Reading) -> list[str]:
     defaults = type(options)()
     words = []
     for field, value in msgspec.structs.asdict(options).items():
@@ -31,9 +31,11 @@ def _flags(options: Encoding | Layout | Reading) -> list[str]:
             continue
         if field == "shuffle":
             words.append("--no-shuffle")
-        elif field == "separator":
+        elif field == "decontaminate":
+            words += [f"--decontaminate={benchmark}" for benchmark in value]
+        elif field in ("separator", "template"):
             escaped = value.replace("\\", r"\\").replace("\n", r"\n")
-            words.append(f"--separator={escaped}")
+            words.append(f"{flag(field)}={escaped}")
         else:
             words.append(f"{flag(field)}={value}")
     return words
@@ -78,7 +80,8 @@ def _command(manifest: Manifest) -> str:
             *_flags(manifest.inputs[0].reading),
             *_flags(manifest.inputs[0].encoding),
         ]
-    return shlex.join(["tokenbeam", *words, *_flags(manifest.options), "--output=out"])
+    words += [*_flags(manifest.choosing), *_flags(manifest.options)]
+    return shlex.join(["tokenbeam", *words, "--output=out"])
 
 
 def _hub_split(split: str) -> str:

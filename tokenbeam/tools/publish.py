@@ -11,7 +11,15 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 from msgspec.structs import replace
 
 from tokenbeam import storage
-from tokenbeam.core.manifest import MANIFEST, REJECTS, Manifest, Stored, read_manifest, to_json
+from tokenbeam.core.manifest import (
+    MANIFEST,
+    REJECTS,
+    REMOVED,
+    Manifest,
+    Stored,
+    read_manifest,
+    to_json,
+)
 from tokenbeam.dataset import ownership
 from tokenbeam.dataset.checksums import check_file
 from tokenbeam.errors import TokenbeamError, listed
@@ -24,22 +32,28 @@ from tokenbeam.tools.repository import Repository
 FILES_A_COMMIT = 50
 _MOST_IN_A_FOLDER = 10_000
 _CARD = "README.md"
+_PRIVATE_LISTS = (REJECTS, REMOVED)  # they name places, and quote records and benchmarks
 
 
 def _without_places(manifest: Manifest) -> tuple[Manifest, dict[str, bytes]]:
     """The manifest with no folder or bucket in it, and the files that had to be written again."""
     info = manifest.tokenizer
     is_named = info.commit or TIKTOKEN_NAME.fullmatch(info.name)
+    benchmarks = tuple(
+        name if name.startswith("hf://") else f"BENCHMARK{number}"
+        for number, name in enumerate(manifest.choosing.decontaminate, 1)
+    )
     public = replace(
         manifest,
         tokenizer=info if is_named else replace(info, name="custom"),
         inputs=[input if input.commit else replace(input, folder="") for input in manifest.inputs],
         datasets=[replace(one, folder="") for one in manifest.datasets],
+        choosing=replace(manifest.choosing, decontaminate=benchmarks),
         passed_over=[],
         notes=[],
     )
     extras = get_format(manifest.format).extras(public, None)
-    public.files = [file for file in manifest.files if file.path not in (REJECTS, *extras)]
+    public.files = [file for file in manifest.files if file.path not in (*_PRIVATE_LISTS, *extras)]
     public.files += [Stored.of(path, storage.Digest.of(data)) for path, data in extras.items()]
     return public, extras
 
