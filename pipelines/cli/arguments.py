@@ -164,6 +164,7 @@ def _inspect(parser: Parser) -> None:
     add("--document", type=int, metavar="N", help="show this document and where it came from")
     add("--shard", metavar="NAME", help="a shard's file name or number, for --position")
     add("--position", type=int, metavar="N", help="trace this token of the shard, or of the split")
+    add("--removed", action="store_true", help="show removed documents beside their partners")
     add("--html", metavar="FILE", help="write a report as one self-contained page")
     parser.group("running")("--quiet", action="store_true", help="show no progress")
 

@@ -5,12 +5,13 @@ import argparse
 import msgspec
 
 from tokenbeam import storage
-from tokenbeam.core.manifest import read_manifest, read_sources
+from tokenbeam.core.manifest import REMOVED, Manifest, read_manifest, read_sources
 from tokenbeam.dataset.reader import Dataset
 from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.pipelines import terminal
 from tokenbeam.pipelines.cli import summary
-from tokenbeam.tools import stats, trace
+from tokenbeam.tools import pairs, stats, trace
+from tokenbeam.tools.losses import losses_of
 from tokenbeam.tools.trace import DocumentView
 
 _OUR_PAGE = b'<meta name="generator" content="tokenbeam">'
@@ -24,6 +25,35 @@ def _describe(shown: DocumentView) -> str:
     return "\n  | ".join([line, *shown.text.split("\n")])
 
 
+def _describe_pair(heading: str, pair: pairs.Pair) -> str:
+    lines = [f"{heading}{pair.reason}, score {pair.score:.2f}"]
+    for side in (pair.removed, pair.partner):
+        note = f" ({side.note})" if side.note else ""
+        lines.append(f"  {side.role}: {side.file}, row {side.row:,}{note}")
+        text = "".join(f">>>{one.text}<<<" if one.shared else one.text for one in side.passages)
+        if text:
+            lines += [f"  | {line}" for line in text.split("\n")]
+    return "\n".join(lines)
+
+
+def _show_removed(folder: str, manifest: Manifest, args: argparse.Namespace) -> None:
+    review, losses = pairs.review(folder, manifest, args.samples), losses_of(folder, manifest)
+    if args.json:
+        return terminal.say_json(msgspec.structs.asdict(review) | {"losses": losses})
+    sections = [summary.with_notes(folder, summary.loss_rows(manifest.skipped, losses), [])]
+    if not review.reasons:
+        sections.append(f"This dataset has no {REMOVED}, so there are no pairs to show.")
+    if review.largest_clusters:
+        sections.append("The largest clusters. Shared text is >>>marked<<<.")
+    for cluster in review.largest_clusters:
+        heading = f"{cluster.documents:,} removed for one partner, such as this: "
+        sections.append(_describe_pair(heading, cluster.example))
+    if review.lowest_scores:
+        sections.append("The lowest scores for each reason. Shared text is >>>marked<<<.")
+    sections += [_describe_pair("", pair) for pair in review.lowest_scores]
+    return terminal.say("\n\n".join(sections))
+
+
 def _traced(dataset: Dataset, shard: int | None, position: int) -> DocumentView | None:
     start, stop = (
         (0, dataset.num_tokens) if shard is None else dataset.shard_starts[shard : shard + 2]
@@ -34,7 +64,7 @@ def _traced(dataset: Dataset, shard: int | None, position: int) -> DocumentView 
 
 
 def _write_report(
-    dataset: Dataset, measured: stats.Stats, samples: list[DocumentView], path: str
+    dataset: Dataset, measured: stats.Stats, samples: list[DocumentView], path: str, most_pairs: int
 ) -> None:
     try:
         from tokenbeam.tools import report
@@ -49,15 +79,16 @@ def _write_report(
         and _OUR_PAGE not in storage.read(uri, 0, min(old.size, 500))
     ):
         raise TokenbeamError(f"{uri} exists and is not a report. Choose another name.")
-    facts = list(summary.dataset_rows(dataset.manifest, read_sources(dataset.folder)))
-    storage.write_all(uri, report.render(dataset, measured, facts, samples).encode())
+    facts = list(summary.dataset_rows(dataset.manifest, read_sources(dataset.folder), losses=[]))
+    review = pairs.review(dataset.folder, dataset.manifest, most_pairs)
+    storage.write_all(uri, report.render(dataset, measured, facts, samples, review).encode())
 
 
 def _summarise(dataset: Dataset, args: argparse.Namespace) -> None:
     manifest, measured = dataset.manifest, stats.measure(dataset)
     samples = trace.samples(dataset, args.samples)
     if args.html:
-        _write_report(dataset, measured, samples, args.html)
+        _write_report(dataset, measured, samples, args.html, args.samples)
     if args.json:
         totals = manifest.splits[dataset.split]
         result = {
@@ -66,6 +97,7 @@ def _summarise(dataset: Dataset, args: argparse.Namespace) -> None:
             "tokens": totals.tokens,
             "padding": totals.padding,
             "skipped": manifest.skipped,
+            "losses": losses_of(dataset.folder, manifest),
             "measured_documents": measured.documents,
             "length_percentiles": measured.percentiles(),
             "bytes_per_token": measured.bytes_per_token,
@@ -80,7 +112,9 @@ def _summarise(dataset: Dataset, args: argparse.Namespace) -> None:
     if measured.documents < len(dataset):
         lengths += f" (of {measured.documents:,} documents)"
     rows = [
-        *summary.dataset_rows(manifest, read_sources(dataset.folder)),
+        *summary.dataset_rows(
+            manifest, read_sources(dataset.folder), losses_of(dataset.folder, manifest)
+        ),
         (f"{dataset.split} lengths", lengths),
     ]
     if measured.bytes_per_token:
@@ -92,9 +126,12 @@ def _summarise(dataset: Dataset, args: argparse.Namespace) -> None:
 def inspect(args: argparse.Namespace) -> None:
     if args.shard is not None and args.position is None:
         raise UsageError("--shard needs --position.")
-    if sum(value is not None for value in (args.document, args.position, args.html)) > 1:
-        raise UsageError("Give one of --document, --position and --html.")
+    views = (args.document, args.position, args.html, args.removed or None)
+    if sum(value is not None for value in views) > 1:
+        raise UsageError("Give one of --document, --position, --removed and --html.")
     manifest = read_manifest(folder := storage.absolute(args.folder))
+    if args.removed:
+        return _show_removed(folder, manifest, args)
     split, shard = args.split or next(iter(manifest.splits)), None
     if args.shard is not None:
         split, shard = trace.find_shard(manifest, split, args.shard)

@@ -40,7 +40,9 @@ def _show_dataset(written: Written, as_json: bool, chose_format: bool) -> None:
         if written.seconds is None:
             terminal.tell(heading)
     else:
-        terminal.say(summary.of_dataset(heading, written.manifest, written.origin.sources))
+        terminal.say(
+            summary.of_dataset(heading, written.folder, written.manifest, written.origin.sources)
+        )
         terminal.say(summary.of_training(written.manifest, written.folder, chose_format))
 
 

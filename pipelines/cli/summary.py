@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenbeam import storage
-from tokenbeam.core.manifest import REJECTS, Manifest, PassedOver, Source, Split
+from tokenbeam.core.manifest import REJECTS, REMOVED, Manifest, PassedOver, Source, Split
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import listed
 from tokenbeam.formats import get_format
@@ -15,8 +15,10 @@ from tokenbeam.pipelines.preview import Preview
 from tokenbeam.pipelines.terminal import plural, scaled, table
 from tokenbeam.tokenizer.frozen import Token
 from tokenbeam.tokenizer.markers import Markers
+from tokenbeam.tools.losses import Loss, losses_of, ranked
 
 Rows = Iterator[tuple[str, str]]
+_MOST_LOSSES = 5
 
 
 def markers_row(markers: Markers) -> tuple[str, str]:
@@ -50,12 +52,24 @@ def passed_over_rows(files: Sequence[PassedOver]) -> Rows:
         yield "passed over", f"{listed(found, 20)} ({reason})"
 
 
-def _loss_rows(skipped: Mapping[str, int], repaired: int, spelled: int, listing: str = "") -> Rows:
+def _by_reason(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
+
+
+def loss_rows(
+    skipped: Mapping[str, int], losses: Sequence[Loss], lists: Sequence[str] = ()
+) -> Rows:
     if skipped:
-        yield (
-            "left out",
-            ", ".join(f"{count:,} {reason}" for reason, count in skipped.items()) + listing,
-        )
+        yield "left out", _by_reason(skipped) + (f" (see {' and '.join(lists)})" if lists else "")
+    for loss in losses[:_MOST_LOSSES]:
+        share = "" if loss.share is None else f" ({loss.share:.1%} of its documents)"
+        yield "", f"{loss.source}: {_by_reason(loss.reasons)}{share}"
+    if others := losses[_MOST_LOSSES:]:
+        total = sum(loss.documents for loss in others)
+        yield "", f"{plural(len(others), 'other source')}: {total:,}"
+
+
+def _change_rows(repaired: int, spelled: int) -> Rows:
     if repaired:
         yield "repaired", f"{plural(repaired, 'document')} with lone surrogates, now U+FFFD"
     if spelled:
@@ -81,7 +95,7 @@ def _split_row(split: Split, seq_len: int | None) -> str:
     return ", ".join(facts)
 
 
-def dataset_rows(manifest: Manifest, sources: Sequence[Source]) -> Rows:
+def dataset_rows(manifest: Manifest, sources: Sequence[Source], losses: Sequence[Loss]) -> Rows:
     info = manifest.tokenizer
     for name, split in manifest.splits.items():
         yield name, _split_row(split, manifest.options.seq_len)
@@ -111,17 +125,16 @@ def dataset_rows(manifest: Manifest, sources: Sequence[Source]) -> Rows:
     named = ((info.bos_token, info.bos_id), (info.eos_token, info.eos_id))
     tokens = [None if text is None or id is None else Token(text, id) for text, id in named]
     yield markers_row(Markers(manifest.markers, *tokens))
-    has_list = any(file.path == REJECTS for file in manifest.files)
-    yield from _loss_rows(
-        manifest.skipped,
-        manifest.repaired,
-        manifest.spelled_special,
-        f" (see {REJECTS})" * has_list,
-    )
+    lists = [file.path for file in manifest.files if file.path in (REJECTS, REMOVED)]
+    yield from loss_rows(manifest.skipped, losses, lists)
+    if REMOVED in lists:
+        yield "", "`tokenbeam inspect --removed` shows removed documents beside their partners"
+    yield from _change_rows(manifest.repaired, manifest.spelled_special)
 
 
-def of_dataset(heading: str, manifest: Manifest, sources: Sequence[Source]) -> str:
-    return with_notes(heading, dataset_rows(manifest, sources), manifest.notes)
+def of_dataset(heading: str, folder: str, manifest: Manifest, sources: Sequence[Source]) -> str:
+    rows = dataset_rows(manifest, sources, losses_of(folder, manifest))
+    return with_notes(heading, rows, manifest.notes)
 
 
 def _recipe(format: Format, manifest: Manifest, folder: str) -> list[str]:
@@ -171,7 +184,9 @@ def of_counts(result: dict[str, Any], markers: Markers, origin: Origin) -> str:
         yield from passed_over_rows(origin.passed_over)
         yield "tokenizer", result["tokenizer"]["name"]
         yield markers_row(markers)
-        yield from _loss_rows(result["skipped"], result["repaired"], result["spelled_special"])
+        kept = {origin.sources[0].name: result["documents"]} if len(origin.sources) == 1 else None
+        yield from loss_rows(result["skipped"], ranked(result["skipped_by_source"], kept))
+        yield from _change_rows(result["repaired"], result["spelled_special"])
 
     heading = f"{plural(result['tokens'], 'token')} in {plural(result['documents'], 'document')}"
     return with_notes(heading, rows(), [*result["notes"], *markers.notes()])

@@ -14,6 +14,8 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from tokenbeam.dataset.reader import Dataset
 from tokenbeam.errors import printable
+from tokenbeam.tools.losses import losses_of
+from tokenbeam.tools.pairs import Review
 from tokenbeam.tools.stats import Stats, token_counts
 from tokenbeam.tools.trace import DocumentView
 
@@ -65,7 +67,11 @@ def _mix(stats: Stats, names: list[str]) -> str:
 
 
 def render(
-    dataset: Dataset, stats: Stats, facts: list[tuple[str, str]], samples: list[DocumentView]
+    dataset: Dataset,
+    stats: Stats,
+    facts: list[tuple[str, str]],
+    samples: list[DocumentView],
+    review: Review,
 ) -> str:
     counts, unknown = token_counts(dataset), dataset.tokenizer.special.get("unk")
     total = max(1, int(counts.sum()))
@@ -92,6 +98,8 @@ def render(
         counted=total,
         unknown=counts[unknown.id] / total if unknown else None,
         samples=samples,
+        losses=losses_of(dataset.folder, dataset.manifest),
+        review=review,
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.dataset.reader import Dataset
 from tokenbeam.dataset.unpack import DocumentRange
+from tokenbeam.tools.losses import source_label
 
 PERCENTILES = (0, 1, 10, 25, 50, 75, 90, 99, 100)
 _MOST_INDEXES = 64
@@ -49,8 +50,7 @@ def _stretches(dataset: Dataset, numbers: list[int]) -> Iterator[DocumentRange]:
 def measure(dataset: Dataset) -> Stats:
     """Reads indexes alone."""
     manifest, numbers = dataset.manifest, _indexes(dataset)
-    is_mix = len(manifest.datasets) > 1
-    labels = [name.partition("/")[0] if is_mix else name for name in dataset.source_names]
+    labels = [source_label(manifest, name) for name in dataset.source_names]
     total = sum(dataset.indexes[n].tokens for n in numbers)
     steps: list[Counter[str]] = [Counter() for _ in range(_STEPS)]
     counts: Counter[int] = Counter()
