@@ -11,7 +11,7 @@ from apache_beam.pvalue import PCollection
 
 from tokenbeam.core.machine import CLUSTER_WORKERS
 from tokenbeam.core.passes import Pass
-from tokenbeam.transforms.plumbing.runners import is_dask
+from tokenbeam.transforms.plumbing.runners import is_dask, runs_alone
 from tokenbeam.transforms.plumbing.shipping import Shipped
 
 Numbered = tuple[int, Any]
@@ -97,7 +97,7 @@ class RunPass(beam.PTransform[PCollection[Any], PCollection[Any]]):
             state, count = results[_STATE]
             return step.gather(context.get(), state, [results[n] for n in range(count)])
 
-        if self._parallel:
+        if self._parallel and not runs_alone(states.pipeline):
             done = spread(states | "Tasks" >> beam.FlatMap(tasks)) | "Work" >> beam.Map(work)
             states = combine_all(done, ToDict) | "Gather" >> beam.Map(finish)
         else:

@@ -34,6 +34,11 @@ def workers_of(pipeline: beam.Pipeline) -> int:
     return int(pipeline.options.view_as(DirectOptions).direct_num_workers or cpu_count())
 
 
+def runs_alone(pipeline: beam.Pipeline) -> bool:
+    """Whether one process does all the work, so that spreading it would only add stages."""
+    return is_ours(pipeline) and workers_of(pipeline) == 1
+
+
 def even_order(weights: dict[int, int], workers: int) -> list[int]:
     """Orders units so that dealing them round, as Beam's local runner does, gives even shares."""
     # Units of about one weight keep their order, so an early bad record is met early.

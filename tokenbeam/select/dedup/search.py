@@ -70,6 +70,7 @@ def _group(chunks: Chunks, whole: Any, results: list[None]) -> Search:
     every = chunks.of(whole)
     documents = sum(chunk.documents for chunk in every)
     most = DOCUMENTS_A_TASK[chunks.choosing.dedup or "exact"]
+    monitor.report("dedup", total=documents)
     size = min(most, math.ceil(documents / _FEWEST_TASKS))
     groups: list[list[Any]] = []
     held = size
