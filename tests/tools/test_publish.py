@@ -1,5 +1,6 @@
 """Uploads, through the real client, to a stand-in of the Hub."""
 
+import json
 import re
 import shlex
 
@@ -14,6 +15,7 @@ from tests.support import (
     build,
     documents,
     jsonl,
+    manifest_of,
     reference,
     small_tokenizer,
     token_files,
@@ -162,3 +164,15 @@ def test_the_card_reproduces_what_was_chosen(cli, hub, out, tmp_path):
     assert set(options) <= set(words) and token_files(tmp_path / "again") == token_files(out)
     cli("verify", copy := snapshot_download("org/tokens", repo_type="dataset"))
     assert "no pairs to show" in cli("inspect", copy, "--removed").out
+
+
+def test_a_local_benchmark_is_not_named(cli, hub, corpus, out):
+    build(corpus, out)
+    manifest = manifest_of(out)
+    manifest["choosing"]["decontaminate"] = ["/home/secret/quiz.jsonl", "hf://datasets/org/quiz"]
+    write(out / "manifest.json", json.dumps(manifest))
+    cli("publish", out, "org/set")
+    files = hub.repos["org/set"].files
+    assert b"/home/secret" not in b"".join(files.values())
+    flags = b"--decontaminate=BENCHMARK1 --decontaminate=hf://datasets/org/quiz"
+    assert flags in files["README.md"]

@@ -6,14 +6,18 @@ import shutil
 from collections import Counter
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from tests.select.test_dedup import PAGES, edited
-from tests.support import build, jsonl, write, write_jsonl
+from tests.support import build, jsonl, pipeline, small_tokenizer, write, write_jsonl
 from tests.tools.test_inspect import HOSTILE, Page
+from tokenbeam.core.ledger import Ledger, Removal
 from tokenbeam.core.manifest import REMOVED, Stored
 from tokenbeam.tools import removals
 from tokenbeam.tools.pairs import marked
+from tokenbeam.transforms import ReadDocuments, Tokenize, WriteTokenShards
+from tokenbeam.transforms.steps import DocumentStep
 
 
 def text_of(side, shared=(True, False)):
@@ -44,7 +48,7 @@ def test_pairs_in_the_terminal_in_json_and_on_the_page(cli, pages, out, tmp_path
     cli("inspect", out, "--html", tmp_path / "report.html")
     page, shown = Page(tmp_path / "report.html"), cli("inspect", out, "--removed").out
     assert f"{edited('')}>>>{PAGES[3][:50]}" in shown
-    assert page.tags["mark"] == 11 and "script" not in page.tags and "75.00%" in page.text
+    assert page.tags["mark"] == 7 and "script" not in page.tags and "75.00%" in page.text
     for text in (shown, page.text):
         assert "<script>alert(1)</script>" in text and "5 removed for one partner" in text
         assert not {"\x1b", "\x07", "\x9b", "\u202e"} & set(text)
@@ -79,6 +83,37 @@ def test_a_mix_is_reviewed_from_its_datasets(cli, pages, tmp_path, out):
     assert " b: 5 duplicate, 1 near_duplicate (75.0% of its documents)" in said
     assert f"{edited('')}>>>{PAGES[3][:50]}" in cli("inspect", out, "--removed").out
     assert "no pairs to show" in cli("inspect", tmp_path / "a", "--removed").out
+
+
+ITEM = "how many moons does the planet mars have"
+
+
+class RemoveItem(DocumentStep):
+    def apply(self, batch):
+        has_item = np.array([ITEM in text.lower() for text in batch.texts], bool)
+        partner = {"partner_file": "quiz.jsonl", "partner_row": 7, "match": ITEM}
+        removed = [
+            Removal(unit=unit, source=source, row=row, reason="contaminated", score=1, **partner)
+            for unit, source, row in batch.provenance[has_item][["unit", "source", "row"]].tolist()
+        ]
+        return batch.leave_out("contaminated", has_item).noting(Ledger(removed=removed))
+
+
+def test_an_item_deep_in_a_document_is_shown(cli, tmp_path, out, small):
+    long = " how many moons does ".join(PAGES[:20]) + f" {ITEM.upper()}? {PAGES[20]}"
+    with pipeline() as p:
+        texts = p | ReadDocuments(write_jsonl(tmp_path / "a.jsonl", [*PAGES[:3], long]))
+        texts | RemoveItem() | Tokenize(small_tokenizer()) | WriteTokenShards(out)
+    shown = cli("inspect", out, "--removed").out
+    assert f">>>{ITEM.upper()}<<<?" in shown and f">>>{ITEM}<<<" in shown and len(shown) < 2000
+    assert "removed: a.jsonl, row 4" in shown and "benchmark item: quiz.jsonl, row 7" in shown
+
+
+def test_reading_sources_has_a_limit(cli, tmp_path, out, monkeypatch):
+    texts = [f"{n} {text}" for n in range(9) for text in PAGES]
+    build(write_jsonl(tmp_path / "a.jsonl", [*texts, texts[0]]), out, dedup="exact")
+    monkeypatch.setattr("tokenbeam.tools.texts._MOST_SOURCE_BYTES", 1000)
+    assert "too far into the source" in cli("inspect", out, "--removed").out
 
 
 def test_many_sources_make_a_short_summary(cli, tmp_path, small):

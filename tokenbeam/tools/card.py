@@ -10,6 +10,8 @@ from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Choosing, Encoding, Layout, Reading, flag
 from tokenbeam.errors import printable
 
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", "\f": r"\f", "\0": r"\0"})
+
 
 def job_mark(job: str) -> str:
     """By this, an interrupted upload knows its own files."""
@@ -34,8 +36,7 @@ def _flags(options: Choosing | Encoding | Layout | Reading) -> list[str]:
         elif field == "decontaminate":
             words += [f"--decontaminate={benchmark}" for benchmark in value]
         elif field in ("separator", "template"):
-            escaped = value.replace("\\", r"\\").replace("\n", r"\n")
-            words.append(f"{flag(field)}={escaped}")
+            words.append(f"{flag(field)}={value.translate(_ESCAPES)}")
         else:
             words.append(f"{flag(field)}={value}")
     return words

@@ -6,7 +6,7 @@ from itertools import groupby
 import msgspec
 
 from tokenbeam.core.manifest import Manifest, RemovedDocument
-from tokenbeam.tools.removals import select
+from tokenbeam.tools.removals import Place, select
 from tokenbeam.tools.texts import Text, find_texts
 
 # In Thai, Lao, Khmer, Burmese, Japanese and Chinese, which have no spaces, a character is a word.
@@ -89,8 +89,30 @@ def _abridged(passages: list[Passage]) -> list[Passage]:
     return shown
 
 
-def _side(role: str, file: str, row: int, own: Text, other: Text) -> Side:
-    return Side(role, file, row, _abridged(marked(own.text, other.text)), own.note)
+def _from_longest_match(passages: list[Passage]) -> list[Passage]:
+    """Joins all that comes before it, so that chance matches do not push it out of view."""
+    lengths = [len(passage.text) if passage.shared else 0 for passage in passages]
+    at = lengths.index(max(lengths)) if lengths else 0
+    if at < _MOST_PASSAGES // 2:
+        return passages
+    return [Passage("".join(one.text for one in passages[:at]), shared=False), *passages[at:]]
+
+
+def _pair(line: RemovedDocument, texts: dict[Place, Text]) -> Pair:
+    ours = texts[line.file, line.row]
+    if line.reason == "contaminated":
+        role, theirs = "benchmark item", Text(line.match, "an excerpt of what matched")
+        passages = _from_longest_match(marked(ours.text, theirs.text))
+    else:
+        role, theirs = "kept", texts[line.partner_file, line.partner_row]
+        passages = marked(ours.text, theirs.text)
+    their_passages = _abridged(marked(theirs.text, ours.text))
+    return Pair(
+        reason=line.reason,
+        score=line.score,
+        removed=Side("removed", line.file, line.row, _abridged(passages), ours.note),
+        partner=Side(role, line.partner_file, line.partner_row, their_passages, theirs.note),
+    )
 
 
 def review(folder: str, manifest: Manifest, most: int) -> Review:
@@ -102,19 +124,5 @@ def review(folder: str, manifest: Manifest, most: int) -> Review:
         return Review(selection.reasons, [], [])
     kept = {(one.partner_file, one.partner_row) for one in lines if one.reason != "contaminated"}
     texts = find_texts(folder, manifest, kept, {(line.file, line.row) for line in lines})
-
-    def pair(line: RemovedDocument) -> Pair:
-        ours = texts[line.file, line.row]
-        if line.reason == "contaminated":
-            role, theirs = "benchmark item", Text(line.match, "an excerpt of what matched")
-        else:
-            role, theirs = "kept", texts[line.partner_file, line.partner_row]
-        return Pair(
-            reason=line.reason,
-            score=line.score,
-            removed=_side("removed", line.file, line.row, ours, theirs),
-            partner=_side(role, line.partner_file, line.partner_row, theirs, ours),
-        )
-
-    clusters = [Cluster(size, pair(line)) for size, line in selection.clusters]
-    return Review(selection.reasons, clusters, list(map(pair, lowest)))
+    clusters = [Cluster(size, _pair(line, texts)) for size, line in selection.clusters]
+    return Review(selection.reasons, clusters, [_pair(line, texts) for line in lowest])

@@ -78,6 +78,9 @@ def select(folder: str, manifest: Manifest, most: int) -> Selection:
             partners = _thinned(partners)
         partners.update(map(_partner, lines))
     candidates = {partner for partner, _ in partners.most_common(_MOST_PARTNERS // 10)}
+    candidates = {(file, row) for file, row in candidates if row}  # row 0 is no one document
+    if "duplicate" in lowest:  # exact copies all score 1, so one example is enough
+        del lowest["duplicate"][1:]
     return Selection(
         reasons=dict(sorted(reasons.items())),
         clusters=_clusters(folder, stored, candidates, most),

@@ -108,7 +108,7 @@ def find_texts(
     folder: str, manifest: Manifest, kept: set[Place], removed: set[Place]
 ) -> dict[Place, Text]:
     """Has an entry for every place. Row 0 stands for a document with no file behind it."""
-    found = {
+    found: dict[Place, Text] = {
         (name, row): Text(note="it came from no file") for name, row in kept | removed if not row
     }
     found |= _in_dataset(folder, manifest, kept - found.keys())
