@@ -10,6 +10,7 @@ from tokenbeam.core.manifest import Manifest
 from tokenbeam.transforms.count import CountTokens, SumCounts
 from tokenbeam.transforms.deduplicate import Deduplicate
 from tokenbeam.transforms.elements import BadRecords, ToIds, ToRecords
+from tokenbeam.transforms.filtering import ApplyTemplate, Where
 from tokenbeam.transforms.plumbing import coders as _coders  # noqa: F401 (registers them)
 from tokenbeam.transforms.plumbing.local.runner import LocalRunner
 from tokenbeam.transforms.read import ReadDocuments, ReadTokens
@@ -18,6 +19,7 @@ from tokenbeam.transforms.tokenize import Tokenize
 from tokenbeam.transforms.write import WriteTokenShards
 
 __all__ = [
+    "ApplyTemplate",
     "BadRecord",
     "BadRecords",
     "CountTokens",
@@ -38,5 +40,6 @@ __all__ = [
     "TokenizedDocument",
     "Tokens",
     "Totals",
+    "Where",
     "WriteTokenShards",
 ]

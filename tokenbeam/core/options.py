@@ -72,6 +72,8 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
             raise UsageError("--max-document-bytes can be 1GB at most.")
         if self.separator == "":
             raise UsageError("--separator is empty.")
+        if self.template is not None and self.text_field != "text":
+            raise UsageError("Give --template or --text-field, not both.")
 
     @property
     def extra_fields(self) -> tuple[str, ...]:

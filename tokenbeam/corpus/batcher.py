@@ -10,7 +10,7 @@ from tokenbeam.core.batches import Documents, provenance
 from tokenbeam.core.hashing import scramble
 from tokenbeam.core.ledger import BadRecord, Ledger
 from tokenbeam.core.options import Reading
-from tokenbeam.corpus.filetypes.scan import BLOCK, Bad, Records, too_large
+from tokenbeam.corpus.filetypes.scan import BLOCK, FILTERED, Bad, Records, too_large
 from tokenbeam.corpus.ids import LONG_ID, long_ids
 
 
@@ -37,6 +37,7 @@ class Batcher:
         self._files: list[tuple[int, int, int]] = []  # number, hash of name, documents
         self._skipped: Counter[str] = Counter()
         self._bad: list[BadRecord] = []
+        self._filtered: list[int] = []  # the source of each
         self._repaired = self.size = 0
 
     @property
@@ -69,7 +70,7 @@ class Batcher:
         ):
             columns, rows, places = records.columns, records.rows, records.places
         else:
-            kept = self._sift(records, reject)
+            kept = self._sift(records, reject, source)
             columns = [[column[i] for i in kept] for column in records.columns]
             rows, places = [records.rows[i] for i in kept], [records.places[i] for i in kept]
         for column, values in zip(self._columns, columns):
@@ -79,14 +80,19 @@ class Batcher:
         self._files.append((source, salt, len(rows)))
         self.size += records.size
 
-    def _sift(self, records: Records, reject: Callable[[int, int, Bad], BadRecord]) -> list[int]:
+    def _sift(
+        self, records: Records, reject: Callable[[int, int, Bad], BadRecord], source: int
+    ) -> list[int]:
         texts, limit = records.columns[0], self._reading.max_document_bytes
         kept: list[int] = []
         for i, text in enumerate(texts):
             if len(kept) == self._wanted:
                 break
+            if text is FILTERED:
+                self._filtered.append(source)
+                continue
             if isinstance(text, str):
-                texts[i] = repaired(text)
+                texts[i] = text if records.is_unicode else repaired(text)
                 if len(text) * 4 > limit and len(texts[i].encode()) > limit:
                     text = too_large(limit)
                 elif text:
@@ -117,6 +123,7 @@ class Batcher:
             identity=scramble(places) ^ np.repeat(salts, counts),
         )
         ledger = Ledger(skipped=dict(self._skipped), bad=self._bad, repaired=self._repaired)
+        ledger += Ledger.of_loss("filtered", np.array(self._filtered))
         texts, *others = self._columns
         fields = dict(zip(self._reading.extra_fields, others))
         self._clear()

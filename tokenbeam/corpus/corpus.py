@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -11,12 +10,12 @@ from tokenbeam.core.batches import Batch, Documents
 from tokenbeam.core.hashing import fingerprint
 from tokenbeam.core.options import Reading, Selection
 from tokenbeam.core.origin import UnitOrigin, in_order
-from tokenbeam.corpus.filetypes import get_file_type, records_of
-from tokenbeam.corpus.filetypes.scan import Bad, Records
+from tokenbeam.corpus.expressions.recipe import recipe_of
+from tokenbeam.corpus.fields import check_first_records, check_recipe
+from tokenbeam.corpus.filetypes import get_file_type
 from tokenbeam.corpus.matching.match import Matcher
 from tokenbeam.corpus.reading import BatchMaker, TextBatcher, check_unchanged, read_unit
-from tokenbeam.corpus.units import FileUnit, cut_units, scan_of
-from tokenbeam.errors import TokenbeamError
+from tokenbeam.corpus.units import FileUnit, cut_units
 from tokenbeam.storage import File
 
 B = TypeVar("B", bound=Batch)
@@ -45,20 +44,12 @@ class Corpus(UnitOrigin, kw_only=True):
 
     def check_fields(self) -> None:
         """Fails at once on a field that the first records lack, even if bad records are skipped."""
-        first = next((n for n, source in enumerate(self.sources) if source.size), None)
-        if first is None or not (scan := scan_of(self.file(first), self.reading)).type.has_fields:
+        files = [self.file(n) for n, source in enumerate(self.sources) if source.size]
+        if not files:
             return
-        scan.peeks = True
-        with contextlib.closing(records_of(scan)) as reader:  # type: ignore[type-var]
-            columns = next(reader, Records([[]], (), (), 0)).columns
-        texts = columns[0]
-        if texts and all(
-            isinstance(text, Bad) and text.reason == "missing_field" for text in texts
-        ):
-            raise TokenbeamError(f"{scan.file.uri}: {texts[0].detail}. Give --text-field.")
-        for field, values in zip(scan.fields[1:], columns[1:]):
-            if any(isinstance(text, str) for text in texts) and all(v is None for v in values):
-                raise TokenbeamError(f"{scan.file.uri}: its first records have no field {field!r}.")
+        if recipe := recipe_of(self.reading):
+            check_recipe(files, self.reading, recipe)
+        check_first_records(files[0], self.reading)
 
 
 def find_corpus(
@@ -76,6 +67,7 @@ def find_corpus(
     reading = reading or Reading()
     if reading.file_type is not None:
         get_file_type(reading.file_type)  # which refuses an unknown name
+    recipe_of(reading)  # which refuses a malformed condition or template
     matcher = Matcher(selection or Selection(), reading, {} if commits is None else commits, ignore)
     matcher.match(inputs, val_inputs)
     sources = matcher.sources

@@ -12,7 +12,7 @@ from tokenbeam.core.options import Reading
 from tokenbeam.core.ragged import Ragged, bounds_of, from_arrow
 from tokenbeam.corpus.filetypes.scan import Scan
 from tokenbeam.corpus.ids import LONG_ID, long_ids
-from tokenbeam.errors import TokenbeamError
+from tokenbeam.errors import TokenbeamError, UsageError
 
 Block = tuple[int, list[pa.Array]]  # the count of rows before, and a column for each field
 # Columns by which trainers leave tokens out of the loss.
@@ -80,6 +80,8 @@ class IdsBatcher:
     has_enough = False
 
     def __init__(self, reading: Reading, vocab_size: int) -> None:
+        if reading.where is not None or reading.template is not None:
+            raise UsageError("--where and --template apply to text, not to files of ids.")
         self._reading, self._vocab_size = reading, vocab_size
         self._batch: Tokens | None = None
 

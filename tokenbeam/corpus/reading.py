@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from msgspec.structs import replace
 
 from tokenbeam import storage
@@ -120,6 +121,7 @@ def read_unit(
         return replace(batch, split=sources[unit.sources[0]].split, position=position)
 
     covered: list[Coverage] = []
+    unread = Ledger()
     passed = lines = 0
     run = None  # of the stripe, for the records that were added last
     for source, scan in zip(unit.sources, _scans(unit, files, reading)):
@@ -136,8 +138,12 @@ def read_unit(
                 yield take(bytes_read)
         if scan.content is None:  # or else it was checked when it was fetched
             check_unchanged(scan.file)
+        for count in scan.ruled_out:
+            unread += Ledger.of_loss("filtered", np.full(count, source))
+            records += count
         covered.append(Coverage(source, scan.spans, scan.end, records))
         passed, lines = passed + scan.file.size, scan.lines
         if maker.has_enough:
             break
-    yield take(passed, ends_unit=True).noting(Ledger(covered=covered, lines={unit.key: lines}))
+    ledger = unread + Ledger(covered=covered, lines={unit.key: lines})
+    yield take(passed, ends_unit=True).noting(ledger)

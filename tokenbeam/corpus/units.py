@@ -8,6 +8,7 @@ from tokenbeam import storage
 from tokenbeam.core.hashing import fingerprint, settings_of
 from tokenbeam.core.options import Reading
 from tokenbeam.core.origin import Unit, unit_size
+from tokenbeam.corpus.expressions.recipe import recipe_of
 from tokenbeam.corpus.filetypes import get_file_type
 from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.scan import Scan, Stripe
@@ -39,8 +40,12 @@ def type_of(file: File, reading: Reading) -> tuple[FileType, str | None]:
 def scan_of(file: File, reading: Reading, unit: FileUnit | None = None) -> Scan:
     file_type, codec = type_of(file, reading)
     if unit is None:
-        return Scan(file, file_type, codec, reading)
-    return Scan(file, file_type, codec, reading, unit.start, unit.stop, Stripe(*unit.stripe))
+        scan = Scan(file, file_type, codec, reading)
+    else:
+        scan = Scan(file, file_type, codec, reading, unit.start, unit.stop, Stripe(*unit.stripe))
+    if recipe := recipe_of(reading):
+        scan.fields, scan.recipe = recipe.fields, recipe
+    return scan
 
 
 def weight_of(file: File, reading: Reading) -> int:

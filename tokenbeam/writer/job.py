@@ -22,10 +22,11 @@ from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
 from tokenbeam.tokenizer.markers import Markers, choose_markers, find_token
 from tokenbeam.version import VERSION
 
-# Those that decide ids, a token file's bytes, or where one stripe of a file ends.
+# Those that decide ids, a token file's bytes, where a stripe ends, or which records are kept.
 LIBRARIES = (
     *("fastokens", "sentencepiece", "tokenizers", "tiktoken"),
     *("isal", "msgspec", "numpy", "pyarrow", "xxhash"),
+    *("google-re2", "sqlglot"),
 )
 # These act on finished parts alone. A format's choice of markers counts through `Job.markers`.
 _AFTER_PARTS = (

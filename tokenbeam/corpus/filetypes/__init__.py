@@ -32,4 +32,9 @@ def get_file_type(name: str) -> FileType:
 
 
 def records_of(scan: Scan) -> Iterator[Records]:
-    return scan.type.read(scan)
+    """With the condition and the template applied, if there are any."""
+    if scan.recipe is None:
+        return scan.type.read(scan)
+    if not scan.type.has_fields and scan.fields[0] != scan.reading.text_field:
+        raise UsageError(f"{scan.file.uri} is plain text, so --template has only {{text}} for it.")
+    return (scan.recipe.apply(records, scan) for records in scan.type.read(scan))

@@ -21,6 +21,7 @@ class FileType:
         read: Yields the records that fall to a scan.
         read_columns: Yields them as Arrow columns, if the type can hold lists of token ids.
         has_fields: Whether records have named fields, and are not just a text each.
+        has_types: Whether a field can be a number or null, and is not always text.
         is_sequential: Whether `read` takes its bytes from `Scan.chunks`, and so from a copy of a
             small file that was fetched ahead.
         places_are_offsets: Whether a line's entry in `Records.places` is where its bytes start.
@@ -35,6 +36,7 @@ class FileType:
     read: Callable[[Scan], Iterator[Records]]
     read_columns: Callable[[Scan], Slices] | None = None
     has_fields: bool = True
+    has_types: bool = True
     is_sequential: bool = True
     places_are_offsets: bool = False
     weight: int = 1

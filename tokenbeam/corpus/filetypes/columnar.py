@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,17 @@ def _path(schema: pa.Schema, field: str, scan: Scan) -> list[str] | None:
             return steps
     if field == scan.fields[0]:
         detail = missing(field, schema.names).detail
-        raise TokenbeamError(f"{scan.file.uri}: {detail}. Give --text-field.")
+        raise TokenbeamError(f"{scan.file.uri}: {detail}. {scan.advice}.")
     return None
+
+
+def _outline(fields: Iterable[pa.Field]) -> dict[str, Any]:
+    return {f.name: _outline(f.type) if pa.types.is_struct(f.type) else None for f in fields}
+
+
+def _paths(schema: pa.Schema, scan: Scan) -> list[list[str] | None]:
+    scan.note_names(_outline(schema))
+    return [_path(schema, field, scan) for field in scan.fields]
 
 
 def _columns(batch: pa.RecordBatch, paths: list[list[str] | None]) -> list[pa.Array]:
@@ -115,7 +124,7 @@ def _parquet_batches(scan: Scan) -> Slices:
             pre_buffer=False,
             page_checksum_verification=True,
         )
-        paths = [_path(parquet.schema_arrow, field, scan) for field in scan.fields]
+        paths = _paths(parquet.schema_arrow, scan)
         names = list(dict.fromkeys(".".join(path) for path in paths if path))
         prefixes = tuple(f"{name}." for name in names)
         leaves = [i for i, leaf in enumerate(footer.schema) if f"{leaf.path}.".startswith(prefixes)]
@@ -124,11 +133,16 @@ def _parquet_batches(scan: Scan) -> Slices:
             group = footer.row_group(number)
             start = _extent(group.column(0))[0]
             if group.num_rows and scan.start <= start < (scan.stop or scan.file.size):
-                groups.append((number, before, group.num_rows, [group.column(i) for i in leaves]))
+                is_ruled_out = scan.recipe is not None and scan.recipe.rules_out(group)
+                chunks = [] if is_ruled_out else [group.column(i) for i in leaves]
+                groups.append((number, before, group.num_rows, chunks))
             before += group.num_rows
         scan.end = before
         scan.expect(stream, (_extent(chunk) for *_, chunks in groups for chunk in chunks))
         for number, first, rows, chunks in groups:
+            if not chunks:
+                scan.rule_out(first, first + rows)
+                continue
             done = 0
             for batch in _row_group(parquet, number, names):
                 scan.position = (
@@ -149,7 +163,7 @@ def _arrow_batches(scan: Scan) -> Slices:
         scan.expect(stream, [(0, scan.file.size)])
         stream.seek(0)
         reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-        paths = [_path(reader.schema, field, scan) for field in scan.fields]
+        paths = _paths(reader.schema, scan)
         before = 0
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             scan.position = stream.tell()
@@ -179,11 +193,17 @@ def _row_sizes(column: pa.Array) -> Array:
     return np.zeros(len(column), np.int64)
 
 
+def _text_columns(columns: list[pa.Array], scan: Scan) -> list[pa.Array]:
+    """Those that the size of a document goes by."""
+    return columns[:1] if scan.reading.template is None else columns
+
+
 def _cut(scan: Scan, batches: Slices) -> Slices:
     """The rows of the scan's stripe, in slices of about a block each."""
     offset = 0
     for before, columns in batches:
-        edges = [offset, *(offset + np.cumsum(_row_sizes(columns[0]) + _ROW_COST)).tolist()]
+        sizes = sum(map(_row_sizes, _text_columns(columns, scan)))
+        edges = [offset, *(offset + np.cumsum(sizes + _ROW_COST)).tolist()]
         offset = edges[-1]
         for taken in scan.take(edges[:-1], range(before, before + len(edges))):
             at = taken.start
@@ -211,7 +231,7 @@ def _as_bytes(column: pa.Array) -> pa.Array:
 
 def _decoded(data: bytes | None) -> Any:
     try:
-        return data.decode() if data else None
+        return None if data is None else data.decode()
     except UnicodeDecodeError:
         return NOT_UTF8
 
@@ -227,20 +247,28 @@ def _texts(column: pa.Array) -> list[Any]:
     return [_decoded(data) for data in _as_bytes(column).to_pylist()]
 
 
-def _records(slices: Slices) -> Iterator[Records]:
-    for before, (text, *others) in slices:
-        rows = range(before + 1, before + 1 + len(text))
-        yield Records(
-            [_texts(text), *(other.to_pylist() for other in others)], rows, rows, text.nbytes
-        )
+def _operands(column: pa.Array) -> list[Any]:
+    """A 32-bit 0.7 is widened to 0.7, as it would be written in JSON, and not to 0.699999988."""
+    if pa.types.is_float32(column.type):
+        column = column.cast(pa.string()).cast(pa.float64())
+    return _texts(column)
+
+
+def _records(slices: Slices, scan: Scan) -> Iterator[Records]:
+    kept = range(1, 1 + len(scan.reading.extra_fields))
+    for before, columns in slices:
+        rows = range(before + 1, before + 1 + len(columns[0]))
+        values = [one.to_pylist() if i in kept else _operands(one) for i, one in enumerate(columns)]
+        size = sum(column.nbytes for column in _text_columns(columns, scan))
+        yield Records(values, rows, rows, size)
 
 
 def read_parquet(scan: Scan) -> Iterator[Records]:
-    return _records(parquet_slices(scan))
+    return _records(parquet_slices(scan), scan)
 
 
 def read_arrow(scan: Scan) -> Iterator[Records]:
-    return _records(arrow_slices(scan))
+    return _records(arrow_slices(scan), scan)
 
 
 PARQUET = FileType(

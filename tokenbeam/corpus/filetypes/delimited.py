@@ -76,7 +76,7 @@ def _header(
             if columns_named(names, field):
                 if earlier := header_above(source.lines[:-1], line, dialect):
                     raise source.broken(
-                        f"{missing(field, earlier).detail}. Give --text-field. Or, if line "
+                        f"{missing(field, earlier).detail}. {scan.advice}. Or, if line "
                         f"{scan.lines} is the header, delete the lines above it"
                     )
                 return dialect, names
@@ -84,7 +84,7 @@ def _header(
                 seen = names
     if not source.size:
         return None
-    raise source.broken(f"{missing(field, seen).detail}. Give --text-field")
+    raise source.broken(f"{missing(field, seen).detail}. {scan.advice}")
 
 
 def _column(source: _Lines, header: list[str], field: str) -> int | None:
@@ -102,6 +102,8 @@ def _rows(scan: Scan, usual: str) -> Iterator[Record]:
         return
     dialect, header = found
     columns, width = [_column(source, header, field) for field in scan.fields], width_of(header)
+    matched = [field for field, column in zip(scan.fields, columns) if column is not None]
+    scan.note_names(dict.fromkeys(header + matched))
     quotes = Quotes(dialect, header, columns[0] or 0)
     is_quoted = header != dialect._replace(has_quoting=False).cells(source.lines[-1])
     quotes.is_settled = is_quoted or scan.reading.quoting is not None
@@ -153,5 +155,5 @@ def read_tsv(scan: Scan) -> Iterator[Records]:
     return scan.batched(_rows(scan, "\t"))
 
 
-CSV = FileType(name="csv", extensions=("csv",), read=read_csv)
-TSV = FileType(name="tsv", extensions=("tsv", "tab"), read=read_tsv)
+CSV = FileType(name="csv", extensions=("csv",), read=read_csv, has_types=False)
+TSV = FileType(name="tsv", extensions=("tsv", "tab"), read=read_tsv, has_types=False)

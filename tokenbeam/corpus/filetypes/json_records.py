@@ -79,16 +79,19 @@ _Counted.register(str)
 _Counted.register(type(None))
 
 
-def _struct(paths: dict[tuple[str, ...], Any], slots: dict[str, str]) -> Any:
+def _struct(
+    paths: dict[tuple[str, ...], Any], slots: dict[str, str], optional: Sequence[str] = ()
+) -> Any:
     """A type that has just these fields, given as their steps and their types."""
     if () in paths:
         return paths[()]
     keys = {slots[path[0]]: path[0] for path in paths}
-    fields = [
+    fields: list[Any] = [
         (slot, _struct({path[1:]: kind for path, kind in paths.items() if path[0] == key}, slots))
         for slot, key in keys.items()
     ]
-    return msgspec.defstruct("Fields", fields, rename=keys, gc=False)
+    fields = [(*field, None) if keys[field[0]] in optional else field for field in fields]
+    return msgspec.defstruct("Fields", fields, rename=keys, kw_only=True, gc=False)
 
 
 @functools.cache
@@ -96,7 +99,8 @@ def strict_parser(fields: tuple[str, ...]) -> Callable[[list[bytes]], list[list[
     """Parses well-formed lines into columns without building their other fields."""
     paths = [tuple(field.split(".")) for field in fields]
     slots = {key: f"f{i}" for i, key in enumerate(chain(*paths))}
-    kind = _struct(dict.fromkeys(paths, Any) | {paths[0]: _Counted}, slots)
+    optional = [field for field in fields[1:] if field != paths[0][0]]
+    kind = _struct(dict.fromkeys(paths, Any) | {paths[0]: _Counted}, slots, optional)
     getters = [attrgetter(".".join(slots[key] for key in path)) for path in paths]
 
     def parse(lines: list[bytes]) -> list[list[Any]]:

@@ -113,6 +113,7 @@ class RecordStream:
                 raise self._broken(too_large(limit).detail + ". Raise --max-document-bytes")
             if not text.grow():
                 raise self._broken(problem)
+        self._scan.note_names(value)
         record = Record(self._row, self._offset, end - text.at, values_of(value, self._scan.fields))
         self._offset += record.size
         text.at = end

@@ -25,7 +25,9 @@ from tokenbeam.corpus.filetypes.scan import NOT_UTF8, Bad, Records, Scan, too_la
 def _parse_one(line: bytes, scan: Scan) -> list[Any]:
     """Also takes what Python's own json module writes: NaN, Infinity and lone surrogates."""
     try:
-        return values_of(LENIENT.decode(line.decode("utf-8-sig")), scan.fields)
+        record = LENIENT.decode(line.decode("utf-8-sig"))
+        scan.note_names(record)
+        return values_of(record, scan.fields)
     except UnicodeDecodeError:
         return scan.only(NOT_UTF8)
     except RecursionError:
@@ -47,7 +49,11 @@ def _parse_each(lines: list[bytes], scan: Scan) -> Iterator[tuple[int, list[Any]
         size = len(line) - 1 if line.endswith(b"\n") else len(line)
         if size > limit:
             yield i, scan.only(too_large(limit))
-        elif line.removeprefix(codecs.BOM_UTF8).strip():
+        elif not line.removeprefix(codecs.BOM_UTF8).strip():
+            continue
+        elif scan.names is not None:
+            yield i, _parse_one(line, scan)
+        else:
             try:
                 yield i, [column[0] for column in parse([line])]
             except REFUSED:
@@ -55,7 +61,7 @@ def _parse_each(lines: list[bytes], scan: Scan) -> Iterator[tuple[int, list[Any]
 
 
 def _records(lines: list[bytes], row: int, offsets: list[int], size: int, scan: Scan) -> Records:
-    if size <= scan.reading.max_document_bytes:
+    if size <= scan.reading.max_document_bytes and scan.names is None:
         with contextlib.suppress(*REFUSED):
             columns = strict_parser(scan.fields)(lines)
             return Records(columns, range(row, row + len(lines)), offsets, size)

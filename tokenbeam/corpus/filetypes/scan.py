@@ -5,7 +5,7 @@ import lzma
 import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from isal import igzip_lib
@@ -15,6 +15,9 @@ from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.content import HEAD, is_binary, other_format
 from tokenbeam.errors import TokenbeamError, listed
 from tokenbeam.storage import File, Stream
+
+if TYPE_CHECKING:
+    from tokenbeam.corpus.expressions.recipe import Recipe
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -49,6 +52,7 @@ def too_large(limit: int) -> Bad:
 
 
 NOT_UTF8 = Bad("not_utf8", "the bytes are not UTF-8; if they are Latin-1 or UTF-16, convert them")
+FILTERED = object()  # stands for the text of a record that does not meet the condition
 
 
 class Records(msgspec.Struct, gc=False):
@@ -92,7 +96,7 @@ class Stripe:
     """
 
     def __init__(self, number: int = 0, count: int = 1, size: int = 1) -> None:
-        self._number, self._count, self._size = number, count, size
+        self.number, self._count, self._size = number, count, size
         self.run = 0  # of the records that were selected last
 
     def select(self, offsets: Sequence[int]) -> Iterator[slice]:
@@ -103,7 +107,7 @@ class Stripe:
             if self._count > 1:
                 run = offsets[first] // self._size
                 stop = bisect_left(offsets, (run + 1) * self._size, first)
-            if run % self._count == self._number:
+            if run % self._count == self.number:
                 self.run = run
                 yield slice(first, stop)
             first = stop
@@ -130,6 +134,9 @@ class Scan:
         self.file, self.type, self.codec, self.reading = file, file_type, codec, reading
         self.start, self.stop, self.stripe = start, stop, stripe or Stripe()
         self.fields = (reading.text_field, *reading.extra_fields)
+        self.names: dict[str, None] | None = None  # if given, gathers the file's field names
+        self.recipe: Recipe | None = None  # the condition and the template
+        self.ruled_out: list[int] = []  # counts of records that were filtered without being read
         self.lines, self.position = 0, start
         self.spans: list[tuple[int, int]] = []
         self.end: int | None = None
@@ -144,6 +151,23 @@ class Scan:
     def rows_are_lines(self) -> bool:
         """Whether the rows of the records so far are line numbers, and not record numbers."""
         return self.lines > 0
+
+    @property
+    def advice(self) -> str:
+        """What to do about a file that lacks the first field."""
+        return "Give --text-field" if self.reading.template is None else "Check --template"
+
+    def note_names(self, record: object, prefix: str = "") -> None:
+        if self.names is not None and isinstance(record, dict):
+            for name, value in record.items():
+                self.names[prefix + name] = None
+                self.note_names(value, f"{prefix}{name}.")
+
+    def rule_out(self, start: int, stop: int) -> None:
+        """Accounts for records that the condition cannot keep. They fall to the first stripe."""
+        if self.stripe.number == 0:
+            self.spans.append((start, stop))
+            self.ruled_out.append(stop - start)
 
     def byte_offset(self, place: int) -> int | None:
         """Where the record with this place starts in the file's content, if that is known."""
