@@ -6,6 +6,7 @@ import gzip
 import itertools
 import json
 import lzma
+import random
 import shutil
 import sys
 import sysconfig
@@ -27,7 +28,7 @@ FILES = 24
 MB = 1_000_000
 
 
-def _line(text: str) -> bytes:
+def line_of(text: str) -> bytes:
     return json.dumps({"text": text}, ensure_ascii=False).encode() + b"\n"
 
 
@@ -37,7 +38,7 @@ def _lines(paths: Iterable[Path]) -> Iterator[bytes]:
             yield from file
 
 
-def _texts(paths: Iterable[Path]) -> Iterator[str]:
+def texts_in(paths: Iterable[Path]) -> Iterator[str]:
     return (json.loads(line)["text"] for line in _lines(paths))
 
 
@@ -71,13 +72,13 @@ def installed_text() -> Path:
         kept = (p for p in found if p.suffix in (".py", ".pyi", ".h", ".md", ".rst", ".txt"))
         texts = dict.fromkeys(path.read_text(errors="replace") for path in kept)
         # gigatoken would read this in a text as the special token, and its total would differ.
-        _deal((_line(text) for text in texts if text and "<|endoftext|>" not in text), folder, 1)
+        _deal((line_of(text) for text in texts if text and "<|endoftext|>" not in text), folder, 1)
 
     return _made(ROOT / "installed", make)
 
 
 def _table(source: Path) -> pa.Table:
-    return pa.table({"text": list(_texts([source]))})
+    return pa.table({"text": list(texts_in([source]))})
 
 
 def _arrow(source: Path, target: Path) -> None:
@@ -88,7 +89,7 @@ def _arrow(source: Path, target: Path) -> None:
 
 def _csv(source: Path, target: Path) -> None:
     with target.open("w", newline="") as file:
-        csv.writer(file).writerows([["text"], *([text] for text in _texts([source]))])
+        csv.writer(file).writerows([["text"], *([text] for text in texts_in([source]))])
 
 
 def _compressor(compress: Callable[[bytes], bytes]) -> Callable[[Path, Path], object]:
@@ -102,7 +103,7 @@ SAVERS: dict[str, Callable[[Path, Path], object]] = {
     "arrow": _arrow,
     "json": lambda source, target: target.write_bytes(b"[%s]" % b",".join(_lines([source]))),
     "csv": _csv,
-    "txt": lambda source, target: target.write_text("<sep>".join(_texts([source]))),
+    "txt": lambda source, target: target.write_text("<sep>".join(texts_in([source]))),
     "jsonl.xz": _compressor(lambda data: lzma.compress(data, preset=0)),
     "jsonl.bz2": _compressor(bz2.compress),
 }
@@ -165,7 +166,32 @@ class Inputs:
         """The same text, cut into documents of this many characters."""
         pieces = (
             text[at : at + length]
-            for text in _texts(self.kinds)
+            for text in texts_in(self.kinds)
             for at in range(0, len(text), length)
         )
-        return _made(self.folder / f"short-{length}", lambda f: _deal(map(_line, pieces), f))
+        return _made(self.folder / f"short-{length}", lambda f: _deal(map(line_of, pieces), f))
+
+    def test_items(self, count: int = 50_000) -> Path:
+        """Passages of 20 to 80 words. One in 500 is in the corpus, and the others are reversed."""
+
+        def make(folder: Path) -> None:
+            words = " ".join(texts_in(files_of(self.sample(100 * MB)))).split()
+            chance = random.Random(0)
+            with (folder / "test.jsonl").open("wb") as file:
+                for n in range(count):
+                    at = chance.randrange(len(words))
+                    item = words[at : at + chance.randint(20, 80)]
+                    file.write(line_of(" ".join(reversed(item) if n % 500 else item)[:1000]))
+
+        return _made(self.folder / f"items-{count}", make) / "test.jsonl"
+
+    def pages(self, count: int, distinct: int) -> Path:
+        """Pages of 60 words drawn from the corpus, repeated as needed to reach the count."""
+
+        def make(folder: Path) -> None:
+            words = " ".join(texts_in(files_of(self.sample(MB)))).split()
+            words, chance = [word for word in words if len(word) < 12], random.Random(0)
+            pages = [line_of(" ".join(chance.choices(words, k=60))) for _ in range(distinct)]
+            _deal(itertools.islice(itertools.cycle(pages), count), folder)
+
+        return _made(self.folder / f"pages-{count}-{distinct}", make)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.inputs import MB, ROOT, SAVERS, Inputs, installed_text
 from benchmarks.loaders import ROW
-from benchmarks.measure import ENVIRONMENT, OUT, TOKENBEAM, Case
+from benchmarks.measure import ENVIRONMENT, OUT, TOKENBEAM, Case, run
 from tests import assets
 from tests.environments import environment_from_pypi
 from tokenbeam.formats import FORMATS
@@ -290,6 +290,48 @@ def transforms(inputs: Inputs) -> Tables:
     )
 
 
+def selection(inputs: Inputs) -> Tables:
+    text, items = inputs.even(), inputs.test_items()
+    where, near = ["--where", "length(text) > 200"], ["--dedup", "near"]
+    clean = ["--decontaminate", items]
+    yield (
+        "Filters, duplicates and contamination",
+        [
+            tokenize_case("the plain job", text),
+            tokenize_case("--where", text, *where),
+            tokenize_case("--dedup exact", text, "--dedup", "exact"),
+            tokenize_case("--dedup near", text, *near),
+            tokenize_case("--decontaminate, 50,000 items", text, *clean),
+            tokenize_case("everything", text, *where, *near, *clean),
+        ],
+    )
+
+
+def selection_peers(inputs: Inputs) -> Tables:
+    """The peers get samples, and the table's relative times are for each byte."""
+    items, script = inputs.test_items(), Path(__file__).with_name("selection_peers.py")
+    packages = ["datatrove[processing]", "tokenizers<1", "orjson", "marin-dupekit", "pyarrow"]
+    python = environment_from_pypi(ROOT.with_name("bench-envs") / "selection", packages)
+
+    def peer(name: str, function: str, size: int) -> Case:
+        text = inputs.sample(size)
+        words = [python, script, function, GPT2 / "tokenizer.json", text, items, OUT]
+        return Case(name, words, text, is_slow=True, agrees=False)
+
+    start = peer("datatrove, start-up", "datatrove", MB)
+    run(start.command)  # makes its index of the items, which is then not timed
+    options = ["--where", "length(text) > 200", "--dedup", "near", "--decontaminate", items]
+    yield (
+        "Every step, beside the peers",
+        [
+            tokenize_case("tokenbeam", inputs.even(), *options),
+            peer("datatrove", "datatrove", 30 * MB),
+            start,
+            peer("marin-dupekit, signatures alone", "dupekit", 100 * MB),
+        ],
+    )
+
+
 GROUPS: dict[str, Callable[[Inputs], Tables]] = {
     group.__name__: group
     for group in (
@@ -305,5 +347,7 @@ GROUPS: dict[str, Callable[[Inputs], Tables]] = {
         datasets,
         loaders,
         transforms,
+        selection,
+        selection_peers,
     )
 }

@@ -23,7 +23,7 @@ LLAMA3_PATTERN = (
 )
 
 
-def _texts(path: Path) -> Iterator[str]:
+def texts_in(path: Path) -> Iterator[str]:
     import orjson
 
     with path.open("rb") as file:
@@ -62,7 +62,9 @@ def _tiktoken_file(task: tuple[str, Path, Path]) -> int:
     name, path, out = task
     encoding = _encoding(name)
     dtype = _dtype(encoding.n_vocab)
-    ids = np.concatenate([np.array([*encoding.encode_ordinary(t), 0], dtype) for t in _texts(path)])
+    ids = np.concatenate(
+        [np.array([*encoding.encode_ordinary(t), 0], dtype) for t in texts_in(path)]
+    )
     np.save(out / path.stem, ids)
     return len(ids)
 
@@ -78,7 +80,7 @@ def tokenizers(name: str, paths: list[Path], out: Path) -> int:
     tokenizer = Tokenizer.from_file(name)
     tokenizer.encode_special_tokens = True
     tokenizer.no_truncation()
-    texts, dtype, total = chain(*map(_texts, paths)), _dtype(tokenizer.get_vocab_size()), 0
+    texts, dtype, total = chain(*map(texts_in, paths)), _dtype(tokenizer.get_vocab_size()), 0
     with (out / "tokens.bin").open("wb") as file:
         while batch := list(islice(texts, 1000)):
             for encoding in tokenizer.encode_batch_fast(batch, add_special_tokens=False):
@@ -87,19 +89,24 @@ def tokenizers(name: str, paths: list[Path], out: Path) -> int:
     return total
 
 
-def datatrove(name: str, paths: list[Path], out: Path) -> int:
+def datatrove_tokens(first_steps: list[Any], name: str, out: Path) -> int:
     from datatrove.executor import LocalPipelineExecutor
-    from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer, DocumentTokenizerMerger
 
     steps = [
-        JsonlReader(str(paths[0].parent)),
+        *first_steps,
         DocumentTokenizer(f"{out}/parts", name, eos_token="<|endoftext|>", batch_size=1000),
     ]
     LocalPipelineExecutor(steps, tasks=CORES, workers=CORES, logging_dir=f"{out}/log1").run()
     merge = DocumentTokenizerMerger(f"{out}/parts", f"{out}/merged", "all", progress=False)
     LocalPipelineExecutor([merge], logging_dir=f"{out}/log2").run()
     return sum(path.stat().st_size // 2 for path in (out / "merged").glob("*.ds"))
+
+
+def datatrove(name: str, paths: list[Path], out: Path) -> int:
+    from datatrove.pipeline.readers import JsonlReader
+
+    return datatrove_tokens([JsonlReader(str(paths[0].parent))], name, out)
 
 
 if __name__ == "__main__":
