@@ -153,7 +153,8 @@ def test_damage_is_not_published(cli, hub, corpus, out):
 
 def test_the_card_reproduces_what_was_chosen(cli, hub, out, tmp_path):
     hub.add("org/text", {"train.jsonl": jsonl([*TEXTS, *TEXTS[:9]])})
-    options = ["--dedup=near", "--similarity=0.7"]
+    options = ["--dedup=near", "--similarity=0.7", "--where=length(text) > 200"]
+    options.append(r"--template={id}\n\f{text}")
     cli("tokenize", "hf://datasets/org/text", "--output", out, *options)
     cli("publish", out, "org/tokens")
     files = hub.repos["org/tokens"].files
