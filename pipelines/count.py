@@ -22,6 +22,7 @@ from tokenbeam.pipelines.request import (
     Options,
     as_inputs,
     as_path,
+    benchmarks_from,
     checked,
     choosing_from,
     corpus_from,
@@ -30,6 +31,7 @@ from tokenbeam.pipelines.request import (
     tokenizer_from,
 )
 from tokenbeam.pipelines.runners.launcher import Submitted
+from tokenbeam.pipelines.texts import tokens_of
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.writer.job import markers_for, splits_of
 
@@ -100,6 +102,7 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
     if target:
         _check_target(target)
     corpus = corpus_from(inputs, options, launcher.workers, ignore=[target] if target else [])
+    benchmarks = benchmarks_from(options, corpus, {})
     tokenizer = tokenizer_from(options, corpus, layout)
     markers = markers_for(layout, tokenizer)
     splits_of(corpus, layout)
@@ -117,14 +120,10 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
     def build(pipeline: Any) -> Any:
         import apache_beam as beam
 
-        from tokenbeam.transforms import CountTokens, Deduplicate, ReadDocuments, Tokenize
+        from tokenbeam.transforms import CountTokens, Deduplicate
         from tokenbeam.transforms.plumbing.lineage import lineage_of
 
-        tokens = (
-            pipeline
-            | ReadDocuments.resuming(corpus)
-            | Tokenize(tokenizer, **msgspec.structs.asdict(encoding))
-        )
+        tokens = tokens_of(pipeline, corpus, tokenizer, encoding, benchmarks, layout.val_fraction)
         if choosing.dedup:
             tokens |= Deduplicate(
                 choosing.dedup, similarity=choosing.similarity, val_fraction=layout.val_fraction

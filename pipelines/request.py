@@ -16,6 +16,7 @@ from tokenbeam.corpus.special import refuse_ambiguous_text, refuse_doubled_marke
 from tokenbeam.errors import UsageError, listed
 from tokenbeam.pipelines.keywords import Keyword, Path, Paths, Ratio, keywords_of
 from tokenbeam.pipelines.runners.launcher import Launcher
+from tokenbeam.select.decontaminate.benchmarks import Benchmarks, load_benchmarks
 from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import DEFAULT, load_tokenizer
@@ -146,6 +147,17 @@ def corpus_from(
         commits=commits,
         ignore=ignore,
     )
+
+
+def benchmarks_from(options: Options, corpus: Corpus, commits: dict[str, str]) -> Benchmarks | None:
+    """Adds their notes to the corpus's. They are read here, so workers need not reach them."""
+    choosing = choosing_from(options)
+    if not choosing.decontaminate:
+        return None
+    benchmarks = load_benchmarks(choosing, commits)
+    benchmarks.refuse_training_on(corpus)
+    corpus.notes += benchmarks.notes
+    return benchmarks
 
 
 def tokenizer_from(options: Options, corpus: Corpus, layout: Layout) -> FrozenTokenizer:

@@ -16,6 +16,7 @@ from tokenbeam.pipelines.request import (
     Options,
     as_inputs,
     as_path,
+    benchmarks_from,
     checked,
     corpus_from,
     struct_from,
@@ -55,6 +56,7 @@ def run(inputs: Paths, output: Path, given: Mapping[str, Any]) -> Written | Prev
         this_run = Run("tokenize", paths, folder, options)
         pins = this_run.pins
         corpus = corpus_from(paths, options, pins.workers, pins.commits, ignore=[folder])
-        return this_run.write(corpus, tokenizer_from(options, corpus, layout), layout)
+        benchmarks = benchmarks_from(options, corpus, pins.commits)
+        return this_run.write(corpus, tokenizer_from(options, corpus, layout), layout, benchmarks)
 
     return with_exact_engine(attempt, checked("tokenize", given))

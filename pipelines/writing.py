@@ -22,6 +22,8 @@ from tokenbeam.pipelines.outcomes import Written
 from tokenbeam.pipelines.preview import Preview, make_preview
 from tokenbeam.pipelines.progress import Progress
 from tokenbeam.pipelines.request import Options, choosing_from, launcher_from, struct_from
+from tokenbeam.pipelines.texts import tokens_of
+from tokenbeam.select.decontaminate.benchmarks import Benchmarks
 from tokenbeam.storage.addresses import on_hub
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
@@ -56,7 +58,11 @@ class Run:
                 self.pins = msgspec.json.decode(storage.read_all(self._pins_uri) or b"", type=Pins)
 
     def write(
-        self, origin: Corpus | Blend, tokenizer: FrozenTokenizer, layout: Layout
+        self,
+        origin: Corpus | Blend,
+        tokenizer: FrozenTokenizer,
+        layout: Layout,
+        benchmarks: Benchmarks | None = None,
     ) -> Written | Preview:
         options = self._options
         is_text, encoding = self._name == "tokenize", struct_from(options, Encoding)
@@ -70,6 +76,7 @@ class Run:
             overwrite=options.get("overwrite", False),
             encoding=encoding,
             choosing=choosing_from(options),
+            benchmarks=benchmarks.identity if benchmarks else None,
         )
         finished = output.check_output(job)
         if options.get("dry_run"):
@@ -86,14 +93,12 @@ class Run:
         def build(pipeline: Any) -> Any:
             import apache_beam as beam
 
-            from tokenbeam.transforms import ReadDocuments, ReadTokens, Tokenize
+            from tokenbeam.transforms import ReadTokens
             from tokenbeam.transforms.write import RunJob
 
             if is_text and isinstance(origin, Corpus):
-                tokens = (
-                    pipeline
-                    | ReadDocuments.resuming(origin, done)
-                    | Tokenize(tokenizer, **msgspec.structs.asdict(encoding))
+                tokens = tokens_of(
+                    pipeline, origin, tokenizer, encoding, benchmarks, layout.val_fraction, done
                 )
             else:
                 tokens = pipeline | ReadTokens.resuming(origin, tokenizer, done)

@@ -8,6 +8,7 @@ from tokenbeam.core.counts import Counts, Totals
 from tokenbeam.core.ledger import BadRecord
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.transforms.count import CountTokens, SumCounts
+from tokenbeam.transforms.decontaminate import Decontaminate
 from tokenbeam.transforms.deduplicate import Deduplicate
 from tokenbeam.transforms.elements import BadRecords, ToIds, ToRecords
 from tokenbeam.transforms.filtering import ApplyTemplate, Where
@@ -24,6 +25,7 @@ __all__ = [
     "BadRecords",
     "CountTokens",
     "Counts",
+    "Decontaminate",
     "Deduplicate",
     "DocumentStep",
     "Documents",

@@ -1,0 +1,129 @@
+"""The transform that removes documents which hold a benchmark's items."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+
+from tokenbeam.core.batches import Documents, provenance
+from tokenbeam.core.counts import is_for_training
+from tokenbeam.core.options import Choosing, Encoding, Layout
+from tokenbeam.errors import UsageError, printable
+from tokenbeam.select.decontaminate.benchmarks import Benchmarks, load_benchmarks
+from tokenbeam.select.decontaminate.removal import decontaminate
+from tokenbeam.tokenizer.encode import as_asked, tokenize
+from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.tokenizer.resolve import load_tokenizer
+from tokenbeam.transforms.batching import as_documents
+from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
+from tokenbeam.transforms.plumbing.runners import prepare
+from tokenbeam.transforms.plumbing.shipping import Shipped
+
+Path = str | os.PathLike[str]
+_LOG = logging.getLogger("tokenbeam")
+
+
+@dataclasses.dataclass(frozen=True)
+class _HeldOut:
+    """The share of `train` that goes to `val` is chosen by ids, so a match is tokenized early."""
+
+    fraction: float
+    tokenizer: FrozenTokenizer | None
+    encoding: Encoding
+
+    def has(self, text: str) -> bool:
+        if self.tokenizer is None:
+            return False
+        batch = Documents(texts=[text], provenance=provenance(1))
+        tokens = tokenize(batch, self.tokenizer, self.encoding, skip_bad=True, file_of=str)
+        return not is_for_training(tokens, self.fraction).all()
+
+
+def _apply(
+    batch: Documents, benchmarks: Shipped[Benchmarks], held_out: Shipped[_HeldOut]
+) -> Documents:
+    return decontaminate(batch, benchmarks.get(), held_out.get().has)
+
+
+def _joined(names: str | Sequence[str]) -> str | None:
+    return (names if isinstance(names, str) else ",".join(names)) or None
+
+
+class Decontaminate(beam.PTransform[PCollection[Any], PCollection[Documents]]):
+    """Removes the training documents that hold most of a benchmark's item.
+
+    It goes before `Tokenize`. The benchmarks are read and indexed once, when the pipeline is built.
+    Each removal is counted and listed, and depends on its document alone, so it is safe to retry.
+
+    Args:
+        benchmarks: Files, folders, globs, or Hub datasets as `hf://datasets/ORG/NAME#CONFIG`.
+        fields: The items' fields. By default, every text field.
+        splits: The items' splits. By default, the held-out ones.
+        val_fraction: The share that `WriteTokenShards` will hold out, which is never removed.
+        tokenizer: With `val_fraction`, the one that `Tokenize` gets.
+        special_tokens: With `val_fraction`, what `Tokenize` is told.
+    """
+
+    def __init__(
+        self,
+        benchmarks: Path | Sequence[Path],
+        *,
+        fields: str | Sequence[str] = (),
+        splits: str | Sequence[str] = (),
+        val_fraction: float = 0.0,
+        tokenizer: Any = None,
+        special_tokens: str | None = None,
+    ) -> None:
+        super().__init__()
+        paths = [benchmarks] if isinstance(benchmarks, str | os.PathLike) else benchmarks
+        self._choosing = Choosing(
+            decontaminate=tuple(map(os.fspath, paths)),
+            benchmark_fields=_joined(fields),
+            benchmark_splits=_joined(splits),
+        )
+        self._val_fraction = Layout(val_fraction=val_fraction).val_fraction  # which checks it
+        if val_fraction and tokenizer is None:
+            raise UsageError("Decontaminate needs `tokenizer` to tell what `val_fraction` holds.")
+        self._tokenizer, self._encoding = tokenizer, Encoding(special_tokens=special_tokens)
+        self._loaded: Benchmarks | None = None
+
+    @classmethod
+    def loaded(
+        cls,
+        benchmarks: Benchmarks,
+        val_fraction: float,
+        tokenizer: FrozenTokenizer,
+        encoding: Encoding,
+    ) -> "Decontaminate":
+        """Searches for benchmarks that a job has indexed."""
+        step = cls([], val_fraction=val_fraction, tokenizer=tokenizer)
+        step._loaded, step._encoding = benchmarks, encoding
+        return step
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tokenizer": None, "_loaded": None}
+
+    def _load(self, elements: PCollection[Any]) -> Benchmarks:
+        benchmarks = load_benchmarks(self._choosing, {})
+        for origin in lineage_of(elements).origins:
+            benchmarks.refuse_training_on(origin.get())
+        for note in benchmarks.notes:
+            _LOG.warning("Note: %s", printable(note))
+        return benchmarks
+
+    def expand(self, elements: PCollection[Any]) -> PCollection[Documents]:
+        prepare(elements)
+        tokenizer = None
+        if self._val_fraction:
+            tokenizer = as_asked(load_tokenizer(self._tokenizer), self._encoding)
+        step = beam.Map(
+            _apply,
+            Shipped(self._loaded or self._load(elements), elements.pipeline),
+            Shipped(_HeldOut(self._val_fraction, tokenizer, self._encoding), elements.pipeline),
+        )
+        after = dataclasses.replace(lineage_of(elements), has_steps=True)
+        return with_lineage(as_documents(elements) | "Search" >> step, after)
