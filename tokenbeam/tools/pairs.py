@@ -101,7 +101,7 @@ def _from_longest_match(passages: list[Passage]) -> list[Passage]:
 def _pair(line: RemovedDocument, texts: dict[Place, Text]) -> Pair:
     ours = texts[line.file, line.row]
     if line.reason == "contaminated":
-        role, theirs = "benchmark item", Text(line.match, "an excerpt of what matched")
+        role, theirs = "benchmark item", Text(line.match, "the match, as the document spells it")
         passages = _from_longest_match(marked(ours.text, theirs.text))
     else:
         role, theirs = "kept", texts[line.partner_file, line.partner_row]
