@@ -172,7 +172,7 @@ class Inputs:
         return _made(self.folder / f"short-{length}", lambda f: _deal(map(line_of, pieces), f))
 
     def test_items(self, count: int = 50_000) -> Path:
-        """Passages of 20 to 80 words. One in 500 is in the corpus, and the others are reversed."""
+        """Passages of 20 to 80 words. One in 5,000 is in the corpus, and the others are reversed."""
 
         def make(folder: Path) -> None:
             words = " ".join(texts_in(files_of(self.sample(100 * MB)))).split()
@@ -181,7 +181,7 @@ class Inputs:
                 for n in range(count):
                     at = chance.randrange(len(words))
                     item = words[at : at + chance.randint(20, 80)]
-                    file.write(line_of(" ".join(reversed(item) if n % 500 else item)[:1000]))
+                    file.write(line_of(" ".join(reversed(item) if n % 5000 else item)[:1000]))
 
         return _made(self.folder / f"items-{count}", make) / "test.jsonl"
 
