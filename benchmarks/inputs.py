@@ -172,7 +172,7 @@ class Inputs:
         return _made(self.folder / f"short-{length}", lambda f: _deal(map(line_of, pieces), f))
 
     def test_items(self, count: int = 50_000) -> Path:
-        """Passages of 20 to 80 words. One in 5,000 is in the corpus, and the others are reversed."""
+        """Passages of the corpus, with their words reversed in all but one in 5,000."""
 
         def make(folder: Path) -> None:
             words = " ".join(texts_in(files_of(self.sample(100 * MB)))).split()
