@@ -81,7 +81,7 @@ class Decontaminate(beam.PTransform[PCollection[Any], PCollection[Documents]]):
         super().__init__()
         paths = [benchmarks] if isinstance(benchmarks, str | os.PathLike) else benchmarks
         self._choosing = Choosing(
-            decontaminate=tuple(map(os.fspath, paths)),
+            decontaminate=tuple(os.fspath(path) for path in paths),
             benchmark_fields=_joined(fields),
             benchmark_splits=_joined(splits),
         )

@@ -25,7 +25,7 @@ class KeyFilter(msgspec.Struct):
 
     @classmethod
     def of(cls, keys: Array) -> "KeyFilter":
-        bits = max(10, len(keys).bit_length() - 1)
+        bits = min(max(10, len(keys).bit_length()), 24)
         made = cls(np.zeros(1 << bits, np.uint32), 32 - bits)
         for at in range(0, len(keys), _BLOCK):
             block = np.sort(keys[at : at + _BLOCK])
@@ -37,7 +37,8 @@ class KeyFilter(msgspec.Struct):
     @staticmethod
     def _marks(keys: Array) -> Array:
         one, low = np.uint32(1), np.uint32(31)
-        return one << (keys & low) | one << (keys >> np.uint32(5) & low)
+        marks: Array = one << (keys & low) | one << (keys >> np.uint32(5) & low)
+        return marks
 
     def may_hold(self, keys: Array) -> Array:
         marks = self._marks(keys)
@@ -78,7 +79,8 @@ def run_lengths(values: Array) -> Array:
 
 def ranks_in_runs(values: Array) -> Array:
     """For each value, how many equal ones come right before it."""
-    return np.arange(len(values)) - np.repeat(run_starts(values), run_lengths(values))
+    firsts: Array = np.repeat(run_starts(values), run_lengths(values))
+    return np.arange(len(values)) - firsts
 
 
 def _sorted_anchors(letters: bytes, bounds: Array) -> tuple[Array, Array, Array]:

@@ -46,7 +46,7 @@ def _code(point: int) -> int:
 def _look_up(text: str) -> tuple[Array, Array, int]:
     """The text's code points, their codes, and the highest code."""
     points, table = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4"), _codes()
-    codes = table.take(points)
+    codes = table.take(points, mode="wrap")  # which spares a check of each index
     highest = int(codes.max(initial=0))
     if highest < _UNSEEN:
         return points, codes, highest

@@ -36,14 +36,18 @@ class Match(NamedTuple):
 def _whole_matches(
     index: Index, texts: list[bytes], documents: Array, starts: Array, keys: Array
 ) -> Iterator[tuple[int, Match]]:
-    likely = index.shape_filter.may_hold(keys)
+    """The first in each document."""
+    likely, done = index.shape_filter.may_hold(keys), -1
     for document, anchor, key in zip(*(one[likely].tolist() for one in (documents, starts, keys))):
+        if document == done:
+            continue
         for offset, length in index.shapes.get(key, ()):
             start, stop = anchor - offset, anchor - offset + length
             if start >= 0 and stop <= len(texts[document]):
                 passage = index.whole.get(texts[document][start:stop])
                 if passage is not None:
                     yield document, Match(1.0, passage, start, stop)
+                    done = document
 
 
 def _same_keys(index: Index, documents: Array, keys: Array) -> tuple[Array, Array]:
@@ -52,6 +56,9 @@ def _same_keys(index: Index, documents: Array, keys: Array) -> tuple[Array, Arra
     order = np.argsort(tags, kind="stable")
     order = order[ranks_in_runs(tags[order]) < _MOST_REPEATS]
     firsts = np.searchsorted(index.keys, keys[order])
+    is_there = firsts < len(index.keys)
+    is_there[is_there] = index.keys[firsts[is_there]] == keys[order[is_there]]
+    order, firsts = order[is_there], firsts[is_there]
     counts = np.searchsorted(index.keys, keys[order], "right") - firsts
     anchors = np.repeat(order, counts)
     entries = np.repeat(firsts, counts) + ranks_in_runs(anchors)
