@@ -137,3 +137,13 @@ def test_a_mix_meets_its_weights_after_removal(cli, tmp_path, out, small, budget
     assert sorted(documents(tmp_path / "once")) == sorted(map(list, {*map(tuple, documents(out))}))
     cli("mix", tmp_path / "a", tmp_path / "b", "--dedup", "exact", "--output", tmp_path / "all")
     assert sorted(documents(tmp_path / "all")) == sorted(reference(PAGES))
+
+
+def test_a_long_list_of_removals_is_the_same_however_the_work_is_cut(tmp_path, monkeypatch):
+    source = write_jsonl(tmp_path / "in.jsonl", make_texts(20) * 20)
+    build(source, tmp_path / "whole", dedup="exact")
+    monkeypatch.setattr("tokenbeam.writer.lists._SORTED_AT_ONCE", 2000)
+    build(source, tmp_path / "cut", unit_bytes=20_000, dedup="exact")
+    lines = (tmp_path / "cut/removed.jsonl").read_bytes()
+    assert lines == (tmp_path / "whole/removed.jsonl").read_bytes()
+    assert lines.count(b"\n") >= 380

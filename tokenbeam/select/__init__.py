@@ -1,5 +1,6 @@
 """Steps that choose and shape what is trained on, between reading and writing.
 
-Each takes a batch and returns a batch, with what it left out in the ledger. `records` shows a
-batch's documents to a function of the user's, as dicts.
+Most take a batch and return a batch, with what they left out in the ledger: `records` shows a
+batch's documents to a function of the user's, and `decontaminate` looks for test items in them.
+`dedup` needs all documents at once, so it works in passes over their ids.
 """

@@ -1,7 +1,10 @@
 """The dataset's lists of bad and of removed records, and the work files that they are made from."""
 
+import heapq
+import io
 import uuid
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -11,10 +14,11 @@ from tokenbeam.core.batches import provenance
 from tokenbeam.core.ledger import BadRecord, Removal
 from tokenbeam.core.manifest import RemovedDocument
 from tokenbeam.core.origin import Origin
+from tokenbeam.core.ragged import bounds_of, runs
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.parts import part_uri
 
-_MOST_SORTED_BYTES = 128 << 20  # a longer list stays in the order of its files
+_SORTED_AT_ONCE = 16 << 20  # bytes
 
 
 class ListFile(msgspec.Struct):
@@ -26,7 +30,7 @@ class ListFile(msgspec.Struct):
     row_base: int = 0  # for bad records: the lines before their unit
 
 
-def write_list(job: Job, records: Sequence[BadRecord] | Sequence[Removal]) -> ListFile:
+def write_list(job: Job, records: Sequence[msgspec.Struct]) -> ListFile:
     name, lines = f"{uuid.uuid4().hex}-list", msgspec.json.Encoder().encode_lines(records)
     digest = storage.write_all(part_uri(job, name), lines, durable=False)
     return ListFile(name, digest.size, digest.checksum)
@@ -61,11 +65,26 @@ def _placed(
         )
 
 
+def _in_groups(files: Sequence[ListFile]) -> list[list[ListFile]]:
+    groups = runs(bounds_of([file.size for file in files]), _SORTED_AT_ONCE)
+    return [list(files[group]) for group in groups]
+
+
+def _stream(job: Job, file: ListFile) -> Iterator[RemovedDocument]:
+    with storage.Stream(storage.File(part_uri(job, file.name), file.size)) as stream:
+        lines = io.BufferedReader(stream, 1 << 18)
+        yield from map(msgspec.json.Decoder(RemovedDocument).decode, lines)
+
+
 def removed_lines(
     job: Job, files: Sequence[ListFile], row_bases: dict[int, int | None]
 ) -> Iterator[bytes]:
-    is_short = sum(file.size for file in files) <= _MOST_SORTED_BYTES
-    for group in [files] if is_short else [[file] for file in files]:
+    """By file and row. They are sorted a group at a time, and then merged."""
+    ordered = []
+    for group in _in_groups(files):
         data = b"".join(_read(job, file) for file in group)
         removals = msgspec.json.Decoder(Removal).decode_lines(data)
-        yield msgspec.json.Encoder().encode_lines(sorted(_placed(removals, job.origin, row_bases)))
+        ordered.append(write_list(job, sorted(_placed(removals, job.origin, row_bases))))
+    merged = heapq.merge(*(_stream(job, file) for file in ordered))
+    while some := list(islice(merged, 10_000)):
+        yield msgspec.json.Encoder().encode_lines(some)
