@@ -11,6 +11,7 @@ import tokenbeam
 from tests.support import (
     build,
     documents,
+    make_texts,
     manifest_of,
     pipeline,
     reference,
