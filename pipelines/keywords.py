@@ -120,6 +120,10 @@ class Marking(TypedDict, total=False):
     ]
     bos_token: Annotated[str | int | None, Flag("the marker before, as text or id", "TOKEN")]
     eos_token: Annotated[str | int | None, Flag("the marker after, as text or id", "TOKEN")]
+    train_on: Annotated[
+        str | None,
+        Flag("a conversation's tokens that get a loss (assistant)", choices=options.TRAIN_ON),
+    ]
     val_fraction: Annotated[float, Flag("move this share to val, by content", "F")]
 
 
@@ -136,7 +140,12 @@ class Writing(TypedDict, total=False):
     shuffle: Annotated[bool, Flag("keep the input's order", name="--no-shuffle")]
     max_tokens: Annotated[int | None, Flag("a token budget for train, drawn uniformly", "N")]
     seq_len: Annotated[int | None, Flag("write rows of this many tokens", "N")]
-    packing: Annotated[str, Flag("how rows are filled (concat)", choices=options.PACKINGS)]
+    packing: Annotated[
+        str, Flag("how rows are filled (concat; best-fit for chat)", choices=options.PACKINGS)
+    ]
+    too_long: Annotated[
+        str, Flag("for a conversation longer than a row (skip)", choices=options.TOO_LONG)
+    ]
     pad_token: Annotated[
         str | int | None, Flag("for best-fit (the tokenizer's, or else EOS)", "TOKEN")
     ]

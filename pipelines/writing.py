@@ -13,7 +13,7 @@ from tokenbeam import storage
 from tokenbeam.blend.blend import Blend
 from tokenbeam.blend.make import make_mix, open_whole, shared_tokenizer
 from tokenbeam.core.manifest import Manifest, read_manifest
-from tokenbeam.core.options import Encoding, Layout, flag
+from tokenbeam.core.options import Encoding, Layout, flag, narrowed_train_on, shared_train_on
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.dataset.verify import checked_manifest
 from tokenbeam.errors import UsageError
@@ -138,6 +138,17 @@ def _inherited_markers(options: Options, manifests: list[Manifest]) -> dict[str,
     return {field: values.pop() for field, values in found.items()}
 
 
+def _blend_layout(options: Options, manifests: list[Manifest]) -> Layout:
+    made_with = [manifest.options.train_on for manifest in manifests]
+    if "train_on" in options and not any(made_with):
+        raise UsageError("--train-on applies to conversations, and there are none.")
+    for choice in made_with:
+        narrowed_train_on(options.get("train_on"), choice)
+    plain = [manifest for manifest in manifests if not manifest.options.train_on]
+    markers = _inherited_markers(options, plain) if plain else {"markers": "none"}
+    return struct_from(options, Layout, train_on=shared_train_on(made_with), **markers)
+
+
 def write_blend(
     name: str, folders: list[str], weights: list[Fraction] | None, target: str, options: Options
 ) -> Written | Preview:
@@ -146,7 +157,7 @@ def write_blend(
     datasets = {folder: checked_manifest(folder) for folder in map(storage.absolute, folders)}
     if len(datasets) < len(folders):
         raise UsageError("A dataset is named twice. Name it once, with the sum of its weights.")
-    layout = struct_from(options, Layout, **_inherited_markers(options, list(datasets.values())))
+    layout = _blend_layout(options, list(datasets.values()))
     tokenizer = shared_tokenizer(datasets)
     markers, workers = markers_for(layout, tokenizer).count, run.pins.workers
     if name == "convert":
@@ -161,7 +172,8 @@ def write_blend(
             seed=layout.seed,
             budget=layout.max_tokens,
             max_epochs=options.get("max_epochs", Fraction(1)),
-            weighs_later="dedup" in options,
+            # Weights are met after whatever removes documents.
+            weighs_later="dedup" in options or bool(layout.train_on and layout.seq_len),
             workers=workers,
         )
     return run.write(blend, tokenizer, layout)

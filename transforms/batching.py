@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from tokenbeam.core.batches import Documents, TokenizedDocument, Tokens, provenance
 from tokenbeam.core.ledger import BadRecord
+from tokenbeam.core.masks import TRAINED, TURN_END
 from tokenbeam.core.options import Reading
 from tokenbeam.core.ragged import Array, Ragged, bounds_of
 from tokenbeam.corpus.batcher import Batcher
@@ -32,19 +33,19 @@ def _provenance(sources: list[tuple[int, int, int]]) -> Array:
 
 
 class _Batch(beam.DoFn):
-    """Holds elements by split until there are enough. Elements that are batches pass through."""
+    """Holds elements by split and kind until there are enough. Batches pass through."""
 
     def start_bundle(self) -> None:
-        self._held: defaultdict[str, list[Any]] = defaultdict(list)
+        self._held: defaultdict[tuple[str, bool], list[Any]] = defaultdict(list)
         self._size = 0
 
-    def hold(self, element: Any, split: str, size: int) -> list[Any] | None:
-        self._held[split].append(element)
+    def hold(self, element: Any, split: str, size: int, masked: bool = False) -> list[Any] | None:
+        self._held[split, masked].append(element)
         self._size += size + _ELEMENT_COST
         return self._release() if self._size >= BLOCK else None
 
     def _release(self) -> list[Any]:
-        batches = [replace(self.combine(held), split=split) for split, held in self._held.items()]
+        batches = [replace(self.combine(held), split=key[0]) for key, held in self._held.items()]
         self.start_bundle()
         return batches
 
@@ -92,6 +93,18 @@ class _BatchTexts(_Batch):
         return replace(batch, provenance=_provenance(sources))
 
 
+def _joined_masks(elements: list[TokenizedDocument], ids: Ragged) -> Array:
+    masks = [np.asarray(one.mask, np.uint8) for one in elements]
+    if list(map(len, masks)) != ids.lengths.tolist():
+        raise TokenbeamError("A document's mask is not as long as its ids.")
+    mask = np.concatenate(masks) & (TRAINED | TURN_END)
+    # A step may have cut the end off a conversation. Plain text from a mix has no other flag.
+    for bound, one in zip(ids.bounds[1:].tolist(), masks):
+        if (one != TRAINED).any():
+            mask[bound - 1] |= TURN_END
+    return mask
+
+
 class _BatchIds(_Batch):
     def process(self, element: Any) -> list[Tokens] | None:
         if isinstance(element, Tokens):
@@ -100,7 +113,7 @@ class _BatchIds(_Batch):
             raise TokenbeamError(
                 f"Expected the output of Tokenize or ToIds, not a {type(element).__name__}."
             )
-        return self.hold(element, element.split, len(element.ids))
+        return self.hold(element, element.split, len(element.ids), element.mask is not None)
 
     def combine(self, elements: list[TokenizedDocument]) -> Tokens:
         values = np.concatenate([np.asarray(one.ids, np.int64) for one in elements])
@@ -113,6 +126,7 @@ class _BatchIds(_Batch):
         names = dict.fromkeys(name for one in elements for name in one.fields)
         batch = Tokens(
             ids=ids,
+            mask=None if elements[0].mask is None else _joined_masks(elements, ids),
             text_bytes=np.array([one.text_bytes for one in elements], np.int64),
             fields={name: [one.fields.get(name) for one in elements] for name in names},
             provenance=_provenance([one.source for one in elements]),

@@ -9,6 +9,7 @@ from apache_beam.pvalue import PCollection
 
 from tokenbeam.core.batches import Batch, Documents, TokenizedDocument, Tokens
 from tokenbeam.core.ledger import BadRecord
+from tokenbeam.core.ragged import Ragged
 from tokenbeam.select.records import SOURCE_KEY, to_records
 from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
 from tokenbeam.transforms.plumbing.runners import prepare
@@ -48,6 +49,7 @@ class ToRecords(beam.PTransform[PCollection[Documents], PCollection[dict[str, An
 
 
 def _documents(batch: Tokens) -> Iterator[TokenizedDocument]:
+    masks = None if batch.mask is None else Ragged(batch.mask, batch.ids.bounds)
     for i, (size, source) in enumerate(zip(batch.text_bytes.tolist(), _sources(batch))):
         yield TokenizedDocument(
             ids=batch.ids[i],
@@ -56,6 +58,7 @@ def _documents(batch: Tokens) -> Iterator[TokenizedDocument]:
             split=batch.split,
             tokenizer=batch.tokenizer,
             source=source,
+            mask=None if masks is None else masks[i],
         )
 
 

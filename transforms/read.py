@@ -13,7 +13,7 @@ from tokenbeam.blend.make import open_whole
 from tokenbeam.blend.passes import CHECK_INGREDIENTS, LIMITS, Sampling
 from tokenbeam.core import monitor
 from tokenbeam.core.batches import Documents, Tokens
-from tokenbeam.core.options import Reading, Selection
+from tokenbeam.core.options import Reading, Selection, shared_train_on
 from tokenbeam.core.origin import UnitOrigin
 from tokenbeam.corpus.corpus import Corpus, find_corpus
 from tokenbeam.corpus.pretokenized import IdsBatcher
@@ -189,7 +189,9 @@ class ReadTokens(beam.PTransform[PBegin, PCollection[Tokens]]):
         origin, tokenizer, skip = self._given or self._open(workers_of(begin.pipeline))
         shipped: Shipped[Any] = Shipped(origin, begin.pipeline)
         read = beam.FlatMap(_tokens, shipped, tokenizer.vocab_size, tokenizer.sha256)
+        manifests = origin.manifests if isinstance(origin, Blend) else []
+        train_on = shared_train_on(manifest.options.train_on for manifest in manifests)
         return with_lineage(
             _units(begin, shipped, skip) | "Read" >> read,
-            Lineage((shipped,), is_intact=True, tokenizer=tokenizer),
+            Lineage((shipped,), is_intact=True, tokenizer=tokenizer, train_on=train_on),
         )

@@ -8,12 +8,13 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
+from msgspec.structs import replace
 
 from tokenbeam.blend.blend import Blend
 from tokenbeam.blend.weigh import WEIGH
 from tokenbeam.core.batches import Tokens
 from tokenbeam.core.manifest import Manifest
-from tokenbeam.core.options import Layout
+from tokenbeam.core.options import Layout, narrowed_train_on
 from tokenbeam.core.origin import Collection
 from tokenbeam.errors import UsageError
 from tokenbeam.select.dedup.parts import PartChunks
@@ -86,8 +87,10 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
         val_fraction: float = 0.0,
         max_tokens: int | None = None,
         seq_len: int | None = None,
-        packing: str = "concat",
+        packing: str = "auto",
         pad_token: str | int | None = None,
+        train_on: str | None = None,
+        too_long: str = "skip",
         id_field: str | None = None,
         work_dir: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
@@ -108,6 +111,8 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
             seq_len=seq_len,
             packing=packing,
             pad_token=pad_token,
+            train_on=train_on,
+            too_long=too_long,
         )
         self._output, self._tokenizer, self._id_field = os.fspath(output), tokenizer, id_field
         self._work_dir, self._overwrite = work_dir and os.fspath(work_dir), overwrite
@@ -130,10 +135,11 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
         origin = lineage.origin(self._id_field)
         if self._id_field not in (None, origin.reading.id_field):
             raise UsageError("Give id_field to ReadDocuments, which reads it.")
+        train_on = narrowed_train_on(self._layout.train_on, lineage.train_on)
         return make_job(
             origin,
             tokenizer,
-            self._layout,
+            replace(self._layout, train_on=train_on),
             self._output,
             work_dir=self._work_dir or None,
             overwrite=self._overwrite,

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tokenbeam import storage
-from tokenbeam.blend.shares import Share
+from tokenbeam.blend.shares import Share, markers_around
 from tokenbeam.core.batches import Position, Tokens, provenance
 from tokenbeam.core.hashing import KEYS, fingerprint, hash_text, salted, scramble
 from tokenbeam.core.ledger import Coverage, Ledger
@@ -64,8 +64,9 @@ class Blend(UnitOrigin, kw_only=True):
         return n, documents, scramble(documents.numbers) ^ np.uint64(hash_text(f"{n} {split}"))
 
     def draws(self, number: int) -> tuple[Array, Array]:
-        _, documents, identities = self._documents(number)
-        return draws_of(salted(identities, self.seed)), documents.lengths + self.markers
+        ingredient, documents, identities = self._documents(number)
+        markers = markers_around(self.manifests[ingredient], self.markers)
+        return draws_of(salted(identities, self.seed)), documents.lengths + markers
 
     def read(self, number: int, limit: int = 0) -> Iterator[Tokens]:
         """In a mix, a document whose draw is below `limit` is taken once more than the others."""
@@ -85,9 +86,10 @@ class Blend(UnitOrigin, kw_only=True):
             identity=identities,
         )
         count = 0
-        for chosen, ids in documents.read(np.flatnonzero(copies)):
+        for chosen, ids, mask in documents.read(np.flatnonzero(copies)):
             batch = Tokens(
                 ids=ids,
+                mask=mask,
                 text_bytes=sizes[chosen],
                 fields={"id": document_ids(chosen)} if self.reading.id_field else {},
                 provenance=table[chosen],

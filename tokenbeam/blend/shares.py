@@ -23,9 +23,14 @@ class Share(msgspec.Struct, kw_only=True):
     tokens: int | None = None  # that it gives; None for each document once
 
 
+def markers_around(manifest: Manifest, markers: int) -> int:
+    """A dataset of conversations has all its markers inside its documents, and gets no more."""
+    return 0 if manifest.options.train_on else markers
+
+
 def whole_shares(ingredient: int, manifest: Manifest, markers: int) -> list[Share]:
     """Every split as it is. `markers` is how many the new dataset has around a document."""
-    added = markers - manifest.marker_counts.total
+    added = markers_around(manifest, markers) - manifest.marker_counts.total
     return [
         Share(
             ingredient=ingredient,

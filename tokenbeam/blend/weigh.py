@@ -29,7 +29,9 @@ def _shares(job: Job, plan: Plan) -> list[Share]:
     sizes = blend.weights or [Fraction(share.available) for share in shares]
     for name, share, size in zip(names, shares, sizes):
         if size and not share.available:
-            raise TokenbeamError(f"Every training document of {name} is a duplicate. Leave it out.")
+            raise TokenbeamError(
+                f"Every training document of {name} is a duplicate, or too long. Leave it out."
+            )
     shares = [share for share in shares if share.available]
     weights = [size / sum(sizes) for size in sizes]
     weigh_train(shares, names, weights, job.layout.max_tokens, blend.max_epochs)

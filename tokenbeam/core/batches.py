@@ -96,10 +96,11 @@ class Documents(Batch, kw_only=True):
 
 
 class Tokens(Batch, kw_only=True):
-    """A batch of tokenized documents, without markers."""
+    """A batch of tokenized documents, without markers. Only conversations have a `mask`."""
 
     ids: Ragged
     text_bytes: Array
+    mask: Array | None = None  # flags for each of `ids.values`: see masks.py
     keys: Array | None = None  # where present, these fix the documents' places in the shuffle
     tokenizer: str | None = None  # its SHA-256
     engine: str | None = None
@@ -109,9 +110,11 @@ class Tokens(Batch, kw_only=True):
         return cls(ids=Ragged.of([]), text_bytes=np.zeros(0, np.int64), provenance=provenance(0))
 
     def take(self, kept: Array) -> Self:
+        masks = None if self.mask is None else Ragged(self.mask, self.ids.bounds)
         return replace(
             super().take(kept),
             ids=self.ids.take(kept),
+            mask=None if masks is None else masks.take(kept).values,
             text_bytes=self.text_bytes[kept],
             keys=None if self.keys is None else self.keys[kept],
         )
@@ -126,3 +129,4 @@ class TokenizedDocument(msgspec.Struct):
     split: str = "train"
     tokenizer: str | None = None  # its SHA-256
     source: tuple[int, int, int] = (0, 0, 0)  # the unit, source and row of its provenance
+    mask: Array | None = None  # of a conversation: `mask & 1` says which ids are trained

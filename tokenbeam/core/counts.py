@@ -10,8 +10,9 @@ import numpy as np
 from tokenbeam.core.batches import Tokens
 from tokenbeam.core.hashing import KEYS, content_hashes
 from tokenbeam.core.ledger import sum_counts
+from tokenbeam.core.masks import is_trained
 from tokenbeam.core.origin import in_order
-from tokenbeam.core.ragged import Array
+from tokenbeam.core.ragged import Array, bounds_of
 
 
 def is_for_training(batch: Tokens, val_fraction: float) -> Array:
@@ -30,24 +31,32 @@ def by_split(batch: Tokens, val_fraction: float) -> list[Tokens]:
 
 
 class Totals(msgspec.Struct):
-    """`bytes` is UTF-8 text. `tokens` is `text_tokens` and the markers."""
+    """`bytes` is UTF-8 text. `tokens` is `text_tokens` and, for plain documents, the markers."""
 
     documents: int = 0
     bytes: int = 0
     text_tokens: int = 0
     tokens: int = 0
+    masked_tokens: int = 0  # those of conversations that are not trained
 
     @classmethod
     def of(cls, batch: Tokens, markers: int) -> Totals:
-        text_tokens = len(batch.ids.values)
-        tokens = text_tokens + markers * len(batch)
-        return cls(len(batch), int(batch.text_bytes.sum()), text_tokens, tokens)
+        size, text_tokens = int(batch.text_bytes.sum()), len(batch.ids.values)
+        if batch.mask is None:
+            return cls(len(batch), size, text_tokens, text_tokens + markers * len(batch))
+        masked = text_tokens - int(np.count_nonzero(is_trained(batch.mask)))
+        return cls(len(batch), size, text_tokens, text_tokens, masked)
+
+    @property
+    def trained_tokens(self) -> int:
+        return self.tokens - self.masked_tokens
 
     def add(self, other: Totals) -> None:
         self.documents += other.documents
         self.bytes += other.bytes
         self.text_tokens += other.text_tokens
         self.tokens += other.tokens
+        self.masked_tokens += other.masked_tokens
 
 
 def totals_by(labels: Array, batch: Tokens, markers: int) -> dict[Any, Totals]:
@@ -55,13 +64,13 @@ def totals_by(labels: Array, batch: Tokens, markers: int) -> dict[Any, Totals]:
     if not len(batch):
         return {}
     found, members = np.unique(labels, return_inverse=True)
-    sums = np.zeros((len(found), 3), np.int64)
-    amounts = np.stack([np.ones(len(batch), np.int64), batch.text_bytes, batch.ids.lengths], 1)
-    np.add.at(sums, members, amounts)
-    return {
-        label: Totals(documents, size, tokens, tokens + markers * documents)
-        for label, (documents, size, tokens) in zip(found.tolist(), sums.tolist())
-    }
+    lengths, masked = batch.ids.lengths, np.zeros(len(batch), np.int64)
+    if batch.mask is not None:
+        markers, masked = 0, np.diff(bounds_of(~is_trained(batch.mask))[batch.ids.bounds])
+    sums = np.zeros((len(found), 5), np.int64)
+    amounts = [np.ones_like(lengths), batch.text_bytes, lengths, lengths + markers, masked]
+    np.add.at(sums, members, np.stack(amounts, 1))
+    return {label: Totals(*row) for label, row in zip(found.tolist(), sums.tolist())}
 
 
 def _add_all(target: dict[str, Totals], more: dict[str, Totals]) -> None:
@@ -113,7 +122,9 @@ class Counts(msgspec.Struct):
     def to_dict(self) -> dict[str, Any]:
         def entry(totals: Totals, training: int | None = None) -> dict[str, int]:
             extra = {} if training is None else {"training_tokens_count": training}
-            return msgspec.structs.asdict(totals) | extra
+            fields = msgspec.structs.asdict(totals)
+            del fields["masked_tokens"]
+            return fields | {"trained_tokens": totals.trained_tokens} | extra
 
         return {
             **entry(self.total, self.splits.get("train", Totals()).tokens),

@@ -77,6 +77,7 @@ class Ledger(msgspec.Struct, frozen=True, kw_only=True):
     losses: dict[str, int] = {}  # those that a step chose, by "SOURCE REASON"
     repaired: int = 0  # documents whose lone surrogates became U+FFFD
     spelled_special: int = 0  # documents in which a special token stayed text
+    cut: int = 0  # conversations that were cut to fit in a row
     covered: list[Coverage] = []
     lines: dict[int, int] = {}  # that each unit passed, by its key
 
@@ -107,6 +108,7 @@ class Ledger(msgspec.Struct, frozen=True, kw_only=True):
             bad=[record for ledger in every for record in ledger.bad],
             repaired=sum(ledger.repaired for ledger in every),
             spelled_special=sum(ledger.spelled_special for ledger in every),
+            cut=sum(ledger.cut for ledger in every),
             covered=[one for ledger in every for one in ledger.covered],
             lines={key: lines for ledger in every for key, lines in ledger.lines.items()},
         )

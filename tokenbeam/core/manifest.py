@@ -12,7 +12,7 @@ from tokenbeam.core.markers import MarkerCounts, marker_counts
 from tokenbeam.core.options import Choosing, Encoding, Layout, Reading
 from tokenbeam.errors import TokenbeamError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # for datasets with conversations. Others are still of version 1.
 MANIFEST = "manifest.json"
 SOURCES = "index/sources.json"
 REJECTS = "rejects.jsonl"
@@ -102,6 +102,7 @@ class Shard(Stored):
     tokens: int
     indexes: list[IndexFile]
     sidecars: list[Stored] = []
+    masks: list[Stored] = []  # with conversations: one for each index
 
 
 class Split(msgspec.Struct):
@@ -113,6 +114,7 @@ class Split(msgspec.Struct):
     shards: list[Shard]
     padding: int = 0
     remainder: Shard | None = None
+    trained_tokens: int | None = None  # with conversations
 
     @property
     def stream(self) -> list[Shard]:
@@ -138,7 +140,7 @@ class TokenizerInfo(msgspec.Struct):
 
 
 class Manifest(msgspec.Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int
     job: str
     format: str
     dtype: Literal["uint16", "uint32", "int32"]
@@ -149,6 +151,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     accounts_complete: bool = True  # every record that was read is written, or in `skipped`
     repaired: int
     spelled_special: int = 0
+    cut: int = 0  # conversations that were cut to fit in a row
     options: Layout
     choosing: Choosing = msgspec.field(default_factory=Choosing)
     inputs: list[Input]
@@ -167,7 +170,7 @@ class Manifest(msgspec.Struct, kw_only=True):
         """Every file of the dataset but the manifest."""
         for split in self.splits.values():
             for shard in split.stream:
-                yield from (shard, *shard.indexes, *shard.sidecars)
+                yield from (shard, *shard.indexes, *shard.sidecars, *shard.masks)
         yield from self.files
 
 

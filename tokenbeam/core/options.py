@@ -1,6 +1,7 @@
 """The options of a job, checked once for the command line and the transforms alike."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -9,7 +10,9 @@ from tokenbeam.errors import UsageError
 
 MARKERS = ("auto", "eos", "bos", "both", "none")
 ENGINES = ("auto", "reference")
-PACKINGS = ("concat", "best-fit")
+PACKINGS = ("auto", "concat", "best-fit")
+TRAIN_ON = ("assistant", "last", "all")
+TOO_LONG = ("skip", "cut")
 BAD_RECORD_ACTIONS = ("fail", "skip")
 QUOTINGS = ("standard", "none")
 DEDUPS = ("exact", "near")
@@ -32,6 +35,22 @@ def _check(options: Any, positive: tuple[str, ...], **choices: tuple[str | None,
         if (value := getattr(options, field)) not in allowed:
             known = ", ".join(filter(None, allowed))
             raise UsageError(f"{flag(field)} must be one of {known}, not {value}.")
+
+
+def shared_train_on(choices: Iterable[str | None]) -> str | None:
+    """For conversations from several places. `assistant` leaves every mask as it is."""
+    distinct = set(choices) - {None}
+    return "assistant" if len(distinct) > 1 else next(iter(distinct), None)
+
+
+def narrowed_train_on(asked: str | None, made_with: str | None) -> str | None:
+    """The choice for conversations that already have their masks."""
+    if asked not in (None, "all", made_with) and made_with in ("last", "all"):
+        raise UsageError(
+            f"These masks were made with --train-on {made_with}, so {asked} cannot be told from "
+            "them. Tokenize the conversations again."
+        )
+    return asked or made_with
 
 
 class Selection(msgspec.Struct, frozen=True):
@@ -129,12 +148,15 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
     val_fraction: float = 0.0
     max_tokens: int | None = None
     seq_len: int | None = None
-    packing: str = "concat"
+    packing: str = "auto"
     pad_token: str | int | None = None
+    train_on: str | None = None  # None unless the dataset holds conversations
+    too_long: str = "skip"
 
     def __post_init__(self) -> None:
         positive = ("shard_tokens", "num_shards", "max_tokens", "seq_len")
-        _check(self, positive, markers=MARKERS, packing=PACKINGS)
+        _check(self, positive, markers=MARKERS, packing=PACKINGS, too_long=TOO_LONG)
+        _check(self, (), train_on=(None, *TRAIN_ON))
         if self.shard_tokens and self.num_shards:
             raise UsageError("Give --shard-tokens or --num-shards, not both.")
         if not 0 <= self.seed < 1 << 63:
@@ -145,7 +167,24 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
             raise UsageError(f"--seq-len can be {1 << 24:,} at most.")
         if self.packing == "best-fit" and not self.seq_len:
             raise UsageError("--packing best-fit needs --seq-len.")
-        if self.pad_token is not None and self.packing != "best-fit":
-            raise UsageError("--pad-token applies to --packing best-fit alone.")
         if self.name is not None and not NAME.fullmatch(self.name):
             raise UsageError("--name may hold letters, digits, '_', '-' and '.', 100 at most.")
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether some tokens are kept out of the loss."""
+        return self.train_on not in (None, "all")
+
+    def settled(self) -> "Layout":
+        """With its packing chosen, once it is known whether there are conversations."""
+        packs_whole = bool(self.train_on and self.seq_len)
+        packing = self.packing
+        if packing == "auto":
+            packing = "best-fit" if packs_whole else "concat"
+        if packs_whole and packing == "concat":
+            raise UsageError("--packing concat would split conversations. Leave it out.")
+        if self.pad_token is not None and packing != "best-fit":
+            raise UsageError("--pad-token applies to --packing best-fit alone.")
+        if self.too_long != "skip" and not packs_whole:
+            raise UsageError("--too-long applies to conversations with --seq-len alone.")
+        return msgspec.structs.replace(self, packing=packing)

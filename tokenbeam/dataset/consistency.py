@@ -33,6 +33,7 @@ def _split_faults(manifest: Manifest, name: str, split: Split) -> Iterator[str]:
         *(shard.path for shard in split.shards),
         *(sidecar.path for shard in split.shards for sidecar in shard.sidecars),
         *(index.path for shard in split.shards for index in shard.indexes),
+        *(mask.path for shard in split.shards for mask in shard.masks),
     ]
     if split.remainder:
         paths += [file.path for file in (split.remainder, *split.remainder.indexes)]
@@ -87,6 +88,8 @@ def file_faults(folder: str, manifest: Manifest) -> Iterator[str]:
     mode = resolve_mode(
         asked, template_adds_bos=config.tokenbeam.adds_bos, bos_token=options.bos_token
     )
+    if options.train_on:
+        mode = "none"
     if manifest.markers != mode:
         yield f"its markers are {manifest.markers}, where its options give {mode}"
     if not all(0 <= source.input < len(manifest.inputs) for source in sources):

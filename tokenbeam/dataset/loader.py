@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypedDict
 
 import numpy as np
 
+from tokenbeam.core.masks import NO_LOSS
 from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.dataset.order import Order
 from tokenbeam.dataset.rows import RowReader, Rows
@@ -20,7 +21,6 @@ from tokenbeam.errors import UsageError
 if TYPE_CHECKING:
     from tokenbeam.dataset.reader import Dataset
 
-NO_LOSS = -100
 _READ_AHEAD = 4  # batches
 
 
@@ -37,11 +37,13 @@ class TrainingBatch(TypedDict):
 
 
 def _labels(rows: Rows, starts: Array) -> Array:
-    """The tokens, but for padding and for those that another sequence would have to predict."""
+    """The tokens, but for padding, masked ones, and those that another sequence would predict."""
     labels = rows.tokens.flatten()
     labels[starts] = NO_LOSS
     if rows.is_padding.any():
         labels[np.repeat(rows.is_padding, rows.lengths)] = NO_LOSS
+    if rows.trained is not None:
+        labels[~rows.trained] = NO_LOSS
     return labels.reshape(rows.tokens.shape)
 
 

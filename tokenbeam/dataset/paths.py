@@ -19,18 +19,24 @@ def index_path(split: str, number: int | None) -> str:
     return f"index/{split}-{number:06d}.parquet"
 
 
+def mask_paths(layout: Layout, split: str, number: int | None) -> list[str]:
+    """With conversations, the file of a byte for each token that an index describes."""
+    return [index_path(split, number).removesuffix("parquet") + "mask"] if layout.train_on else []
+
+
 def remainder_path(split: str) -> str:
     return f"index/{split}-remainder.tokens"
 
 
 def split_paths(layout: Layout, split: str, segments: int, remainder: bool) -> list[str]:
-    """The shards, sidecars and indexes of a split that is written in this many segments."""
+    """The shards, sidecars, indexes and masks of a split that is written in this many segments."""
     format = get_format(layout.format)
     # In a format of one file a split, all segments have the same path.
     shards = list(dict.fromkeys(shard_path(layout, split, n, segments) for n in range(segments)))
     return [
         *shards,
-        *(sidecar for shard in shards for sidecar in format.sidecars(shard)),
+        *(sidecar for shard in shards for sidecar in format.sidecars(shard, layout)),
         *(index_path(split, number) for number in range(segments)),
+        *(mask for number in range(segments) for mask in mask_paths(layout, split, number)),
         *([remainder_path(split), index_path(split, None)] if remainder else []),
     ]

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from tokenbeam import storage
 from tokenbeam.core.manifest import Manifest, Stored, read_file, read_manifest, read_sources
+from tokenbeam.core.masks import TRAINED, is_trained
 from tokenbeam.core.ragged import Array, bounds_of, from_arrow
 from tokenbeam.dataset.loader import Loader
 from tokenbeam.errors import TokenbeamError, UsageError, listed
@@ -75,6 +76,7 @@ class Dataset:
         self.shards = manifest.splits[split].stream
         self.shard_starts = [0, *accumulate(shard.tokens for shard in self.shards)]
         self.indexes = [index for shard in self.shards for index in shard.indexes]
+        self._masks = [mask for shard in self.shards for mask in shard.masks]
         self.index_starts = [0, *accumulate(index.tokens for index in self.indexes)]
         self.index_documents = [0, *accumulate(index.documents for index in self.indexes)]
         largest = max((index.documents for index in self.indexes), default=0)
@@ -121,6 +123,23 @@ class Dataset:
         cuts = [start, *starts[n + 1 : bisect.bisect_left(starts, stop)], stop]
         return np.concatenate([self.tokens(low, high) for low, high in pairwise(cuts)])
 
+    def flags(self, start: int, stop: int) -> Array:
+        """The mask of a range of the split's tokens, with all that core/masks.py describes."""
+        starts = self.index_starts
+        if not 0 <= start < stop <= starts[-1]:
+            raise IndexError(f"{start} to {stop} is not a range within {starts[-1]:,} tokens")
+        flags = np.full(stop - start, TRAINED, np.uint8)
+        for n in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
+            if self._masks:
+                low, high = max(start, starts[n]), min(stop, starts[n + 1])
+                uri = f"{self.folder}/{self._masks[n].path}"
+                storage.read_into(uri, low - starts[n], flags[low - start : high - start].data)
+        return flags
+
+    def mask(self, document: SupportsIndex) -> Array:
+        """Whether each token of a document is trained. All of a plain document's are."""
+        return is_trained(np.concatenate([self.flags(*span) for span in self._spans(document)]))
+
     def piece_at(self, position: int) -> tuple[int, int]:
         """The index file, and the row of it, that describe a token position."""
         number = bisect.bisect_right(self.index_starts, position) - 1
@@ -137,15 +156,19 @@ class Dataset:
     def __len__(self) -> int:
         return self.index_documents[-1]
 
-    def __getitem__(self, document: SupportsIndex) -> Array:
+    def _spans(self, document: SupportsIndex) -> Iterator[tuple[int, int]]:
+        """Where each piece of a document starts and stops."""
         number, row = self.first_piece(document)
-        found = []
         while True:
             bounds, _, links = self.pieces(number)
-            found.append(self.tokens(bounds.item(row), bounds.item(row + 1)))
+            yield bounds.item(row), bounds.item(row + 1)
             if links is None or links[row] < 0:
-                return found[0] if len(found) == 1 else np.concatenate(found)
+                return
             number, row = self.piece_at(int(links[row]))
+
+    def __getitem__(self, document: SupportsIndex) -> Array:
+        found = [self.tokens(start, stop) for start, stop in self._spans(document)]
+        return found[0] if len(found) == 1 else np.concatenate(found)
 
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))

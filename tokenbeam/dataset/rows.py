@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tokenbeam import storage
+from tokenbeam.core.masks import is_trained
 from tokenbeam.core.ragged import Array, bounds_of, from_arrow
 from tokenbeam.dataset.order import GROUP_BLOCKS
 from tokenbeam.formats import get_format
@@ -33,6 +34,7 @@ class Rows(NamedTuple):
     tokens: Array
     lengths: Array  # of each sequence, through all the rows
     is_padding: Array  # for each sequence
+    trained: Array | None  # for each token, where some are masked
 
 
 class _Block(NamedTuple):
@@ -71,8 +73,18 @@ class RowReader:
             lengths.append(block.lengths[sequences])
             is_padding.append(block.is_padding[sequences])
         return Rows(
-            tokens.reshape(-1, seq_len), np.concatenate(lengths), np.concatenate(is_padding)
+            tokens.reshape(-1, seq_len),
+            np.concatenate(lengths),
+            np.concatenate(is_padding),
+            self._trained(numbers) if self._dataset.manifest.options.is_masked else None,
         )
+
+    def _trained(self, numbers: list[int]) -> Array:
+        def flags_of(number: int) -> Array:
+            return self._dataset.flags(number * self._seq_len, (number + 1) * self._seq_len)
+
+        found = storage.map_requests(self._dataset.folder, flags_of, numbers)
+        return is_trained(np.concatenate(found))
 
     def _read_block(self, number: int) -> _Block:
         start = number * self.block_rows * self._seq_len

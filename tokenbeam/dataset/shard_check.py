@@ -10,6 +10,7 @@ import pyarrow as pa
 from tokenbeam import storage
 from tokenbeam.core import monitor
 from tokenbeam.core.hashing import scramble
+from tokenbeam.core.masks import TRAINED, TURN_END, is_trained
 from tokenbeam.core.ragged import Array, bounds_of, from_arrow
 from tokenbeam.dataset.checksums import check_digest, check_file, check_size
 from tokenbeam.dataset.reader import Dataset
@@ -30,6 +31,7 @@ class Check(msgspec.Struct):
     problem: str | None = None
     padding: int = 0
     text_bytes: int = 0
+    trained_tokens: int = 0
     links: int = 0  # see `_unmatched_links`
 
 
@@ -114,6 +116,21 @@ def _unmatched_links(pieces: dict[str, Array], starts: Array) -> int:
     return leaving - expected
 
 
+def _check_mask(dataset: Dataset, number: int, pieces: dict[str, Array], bounds: Array) -> int:
+    """Checks the mask that goes with an index file, and returns its count of trained tokens."""
+    flags, starts = dataset.flags(int(bounds[0]), int(bounds[-1])), bounds[:-1] - bounds[0]
+    some, every = (op.reduceat(flags, starts) for op in (np.bitwise_or, np.bitwise_and))
+    is_padding = pieces["source"] < 0
+    is_plain = (some == TRAINED) & (every == TRAINED)
+    is_whole = (pieces["offset"] == 0) & (pieces["next"] < 0)
+    ends_turn = flags[starts + pieces["length"] - 1] & TURN_END > 0
+    is_conversation = is_whole & ends_turn & (some == TRAINED | TURN_END)
+    if not np.where(is_padding, some == 0, is_plain | is_conversation).all():
+        path = dataset.indexes[number].path
+        raise TokenbeamError(f"{dataset.folder}/{path} is at odds with its mask.")
+    return int(np.count_nonzero(is_trained(flags)))
+
+
 def _check_index(dataset: Dataset, number: int, check: Check) -> _ExpectedMarkers:
     """Checks one index file on its own, and adds it to the totals of `check`."""
     file, pieces = dataset.indexes[number], _read_columns(dataset, number)
@@ -137,6 +154,8 @@ def _check_index(dataset: Dataset, number: int, check: Check) -> _ExpectedMarker
     check.padding += int(lengths[~is_text].sum(dtype=np.int64))
     check.text_bytes += int(pieces["bytes"][is_first].sum(dtype=np.int64))
     check.links += _unmatched_links(pieces, bounds[:-1])
+    if dataset.manifest.options.train_on:
+        check.trained_tokens += _check_mask(dataset, number, pieces, bounds)
     return _markers_at(dataset, firsts=bounds[:-1][is_first], lasts=bounds[1:][is_last] - 1)
 
 
@@ -165,7 +184,7 @@ def check_shard(dataset: Dataset, check: Check) -> None:
     """Adds the shard to the totals of `check`, or raises its first problem."""
     shard, shard_start = dataset.shards[check.shard], dataset.shard_starts[check.shard]
     uri, vocab_size = f"{dataset.folder}/{shard.path}", dataset.manifest.tokenizer.vocab_size
-    for sidecar in shard.sidecars:
+    for sidecar in (*shard.sidecars, *shard.masks):
         check_file(dataset.folder, sidecar)
 
     index_number = dataset.index_starts.index(shard_start)

@@ -90,8 +90,8 @@ class DocumentRange:
             ids,
         )
 
-    def read(self, wanted: Array) -> Iterator[tuple[Array, Ragged]]:
-        """Batches of the wanted documents: their places in the stretch, and their tokens."""
+    def read(self, wanted: Array) -> Iterator[tuple[Array, Ragged, Array | None]]:
+        """Batches of the wanted documents: their places in the stretch, tokens and any mask."""
         for chosen in self._reads(wanted):
             is_chosen = np.zeros(len(self.lengths), bool)
             is_chosen[chosen] = True
@@ -99,11 +99,15 @@ class DocumentRange:
             starts, sizes, owners = self._starts[pieces], self._sizes[pieces], self._owners[pieces]
             low, high = int(starts.min()), int((starts + sizes).max())
             values = self.dataset.tokens(low, high)
+            flags = (
+                self.dataset.flags(low, high) if self.dataset.manifest.options.train_on else None
+            )
             for run in runs(bounds_of(self.lengths[chosen]), _BATCH_TOKENS):
                 batch = chosen[run]
                 first, stop = np.searchsorted(owners, [batch[0], batch[-1] + 1])
-                joined = copy_ranges(values, starts[first:stop] - low, sizes[first:stop]).values
-                yield batch, Ragged(joined, bounds_of(self.lengths[batch]))
+                ranges = starts[first:stop] - low, sizes[first:stop]
+                ids = Ragged(copy_ranges(values, *ranges).values, bounds_of(self.lengths[batch]))
+                yield batch, ids, None if flags is None else copy_ranges(flags, *ranges).values
 
     def _reads(self, wanted: Array) -> list[Array]:
         """Groups the wanted documents so that one read of the shards serves each group."""

@@ -51,7 +51,9 @@ def _problems(datasets: dict[str, Manifest], _: object, checks: list[Check]) -> 
             own = [check for check in checks if (check.folder, check.split) == (folder, name)]
             padding = sum(check.padding for check in own)
             text_bytes = sum(check.text_bytes for check in own)
-            if padding != split.padding or text_bytes != split.text_bytes:
+            trained = sum(check.trained_tokens for check in own)
+            listed = (split.padding, split.text_bytes, split.trained_tokens or 0)
+            if (padding, text_bytes, trained) != listed:
                 problems.append(f"{folder}/{MANIFEST}: the totals of {name} differ from its index.")
             if sum(check.links for check in own) % KEYS != 0:  # hashes wrap around
                 problems.append(f"{folder}/index: the pieces of {name} do not link up.")

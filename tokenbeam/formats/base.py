@@ -34,6 +34,7 @@ class Page(msgspec.Struct):
     index: pa.Table
     keys: Array  # the shuffle key of each row's document
     blocks: Callable[[], Iterable[Array]]
+    trained: Array | None = None  # for each token, if the layout `is_masked`. Padding is not.
 
 
 class ShardInfo(msgspec.Struct):
@@ -75,6 +76,7 @@ class Format:
     markers = "auto"  # the marker mode that its trainer expects
     needs_val = False  # its trainer does not start without a validation split
     reads_buckets = True  # or else its recipe is for a copy on a disk
+    takes_mask = False  # its trainer can keep tokens out of the loss
     single_file = False  # a split's segments are joined into one file
     is_flat = True  # the tokens are the end of the file, as they lie in memory
 
@@ -111,7 +113,7 @@ class Format:
         """The name of shard `number` of a split's `count`, from the dataset's folder."""
         raise NotImplementedError
 
-    def sidecars(self, path: str) -> list[str]:
+    def sidecars(self, path: str, layout: Layout) -> list[str]:
         """The files that go with a shard."""
         return []
 

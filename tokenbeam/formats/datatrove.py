@@ -2,6 +2,7 @@
 
 from tokenbeam import storage
 from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.options import Layout
 from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.formats.base import Format, ShardInfo
 from tokenbeam.formats.recipes import copy_step, literal, main_split
@@ -43,7 +44,7 @@ class Datatrove(Format):
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}/{number:05d}_{prefix}.ds"
 
-    def sidecars(self, path: str) -> list[str]:
+    def sidecars(self, path: str, layout: Layout) -> list[str]:
         return [f"{path}.index"]
 
     def write_sidecar(self, shard: ShardInfo, lengths: Array, sink: Sink) -> None:

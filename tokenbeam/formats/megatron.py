@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenbeam import storage
 from tokenbeam.core.manifest import Manifest, Split
+from tokenbeam.core.options import Layout
 from tokenbeam.core.ragged import Array, bounds_of
 from tokenbeam.formats.base import Format, ShardInfo
 from tokenbeam.formats.recipes import LOCAL_COPY, copy_step, flags, has_shards, main_split
@@ -52,7 +53,7 @@ class Megatron(Format):
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{prefix}_{split}_{number:05d}_text_document.bin"
 
-    def sidecars(self, path: str) -> list[str]:
+    def sidecars(self, path: str, layout: Layout) -> list[str]:
         return [path.removesuffix(".bin") + ".idx"]
 
     def write_sidecar(self, shard: ShardInfo, lengths: Array, sink: storage.Sink) -> None:

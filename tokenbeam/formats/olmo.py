@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 
 from tokenbeam.core.manifest import Manifest
+from tokenbeam.core.options import Layout
 from tokenbeam.core.ragged import bounds_of, from_arrow
 from tokenbeam.formats.base import Format, Page, ShardInfo
 from tokenbeam.formats.recipes import SEQ_LEN, literal, main_split
@@ -68,7 +69,7 @@ class Olmo(Format):
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}/{prefix}-0-{number:05d}.npy"
 
-    def sidecars(self, path: str) -> list[str]:
+    def sidecars(self, path: str, layout: Layout) -> list[str]:
         return [path.removesuffix(".npy") + ".csv.gz"]
 
     def write(self, shard: ShardInfo, pages: Iterator[Page], tokens: Sink, *sidecars: Sink) -> None:

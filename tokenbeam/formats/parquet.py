@@ -54,6 +54,7 @@ class Parquet(Format):
     trainer = "Trainer or TRL"
     prefix = ""
     claims = r"data/[^/]*-\d{5}-of-\d{5}\.parquet"
+    takes_mask = True
     is_flat = False
 
     def dtype(self, vocab_size: int) -> str:

@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from tokenbeam.core.masks import NO_LOSS
 from tokenbeam.core.options import Layout
 from tokenbeam.core.ragged import Array, bounds_of, from_arrow, runs, to_arrow
 from tokenbeam.formats.base import Page
 
-NO_LOSS = -100
 _GROUP_TOKENS = 1 << 18
 _LIST = pa.list_(pa.field("element", pa.int32(), nullable=False))
 
@@ -38,6 +38,7 @@ class _Group(msgspec.Struct):
     row_bounds: Array
     piece_bounds: Array
     is_padding: Array  # for each piece
+    trained: Array | None  # for each token, where some are masked
 
     def labels(self) -> Array:
         """Aligned with the tokens. Nothing in its own piece comes before a piece's first token."""
@@ -45,6 +46,8 @@ class _Group(msgspec.Struct):
         labels[self.piece_bounds[:-1]] = NO_LOSS
         if self.is_padding.any():
             labels[np.repeat(self.is_padding, np.diff(self.piece_bounds))] = NO_LOSS
+        if self.trained is not None:
+            labels[~self.trained] = NO_LOSS
         return labels
 
     def columns(self, layout: Layout) -> list[pa.Array]:
@@ -85,7 +88,8 @@ class _TokenQueue:
 
 def row_groups(layout: Layout, pages: Iterator[Page]) -> Iterator[pa.RecordBatch]:
     queue, schema = _TokenQueue(), schema_of(layout)
-    # The pieces of a row that began on an earlier page. Only `concat` has any, so none is padding.
+    # The pieces of a row that began on an earlier page. Only `concat` has any, so none is padding
+    # or has a mask.
     carried = np.empty(0, np.int64)
     for page in pages:
         queue.start_page(page)
@@ -103,6 +107,7 @@ def row_groups(layout: Layout, pages: Iterator[Page]) -> Iterator[pa.RecordBatch
                 row_bounds=row_bounds[rows.start : rows.stop + 1] - start,
                 piece_bounds=piece_bounds[first : last + 1] - start,
                 is_padding=is_padding[first:last],
+                trained=None if page.trained is None else page.trained[start:stop],
             )
             yield pa.RecordBatch.from_arrays(group.columns(layout), schema=schema)
         carried = np.diff(piece_bounds[first_pieces[-1] :])

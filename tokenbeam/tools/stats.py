@@ -93,6 +93,6 @@ def token_counts(dataset: Dataset) -> Array:
         stretch = DocumentRange(
             dataset, number, start, min(stop, start + _MOST_TOKENS // len(numbers))
         )
-        for _, documents in stretch.read(np.arange(len(stretch.lengths))):
+        for _, documents, _ in stretch.read(np.arange(len(stretch.lengths))):
             counts += np.bincount(documents.values, minlength=len(counts))[: len(counts)]
     return counts

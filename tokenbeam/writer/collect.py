@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tokenbeam import storage
+from tokenbeam.core import masks
 from tokenbeam.core.batches import Tokens
 from tokenbeam.core.counts import Totals, by_split
 from tokenbeam.core.hashing import content_hashes, fingerprint, salted
@@ -65,6 +66,24 @@ class Collector:
         """Fills in the entries' keys, sources and rows."""
         raise NotImplementedError
 
+    def _fitted(self, batch: Tokens) -> Tokens:
+        """The batch with its conversations as the job wants them."""
+        layout = self._job.layout
+        if batch.mask is None:
+            return batch
+        if layout.train_on is None:
+            raise TokenbeamError("These are conversations, so WriteTokenShards needs `train_on`.")
+        batch = masks.train_on(batch, layout.train_on)
+        return masks.fit(batch, layout.seq_len, layout.too_long) if layout.seq_len else batch
+
+    def _with_mask_in_ids(self, batch: Tokens) -> Tokens:
+        if batch.mask is not None:
+            return replace(
+                batch, ids=Ragged(masks.folded(batch.ids.values, batch.mask), batch.ids.bounds)
+            )
+        markers = self._job.plain_markers
+        return masks.among_conversations(batch, markers.before, markers.after)
+
     def _hold(self, batch: Tokens, ledger: Ledger) -> None:
         job, summary = self._job, self._summary
         if batch.tokenizer not in (None, job.tokenizer.sha256):
@@ -75,6 +94,8 @@ class Collector:
             self._listed += len(ledger.bad) + len(ledger.removed)
         for documents in by_split(batch, job.layout.val_fraction):
             if len(documents):
+                if job.layout.train_on:
+                    documents = self._with_mask_in_ids(documents)
                 totals = Totals.of(documents, job.markers.count)
                 summary.splits.setdefault(documents.split, Totals()).add(totals)
                 self._buffer(documents)
@@ -137,6 +158,7 @@ class UnitCollector(Collector):
         if (position.unit, position.number) != (self._expected or (position.unit, 0)):
             raise TokenbeamError("This runner did not keep a work unit's batches together.")
         self._expected = None if position.ends_unit else (position.unit, position.number + 1)
+        batch = self._fitted(batch)
         self._hold(batch, batch.ledger)
         if position.ends_unit:
             summary = self._sum_up(summary_name(self._job, self._origin.units[position.unit]))
@@ -164,6 +186,7 @@ class BundleCollector(Collector):
         tokenizer = self._job.tokenizer
         if batch.ids.values.max(initial=0) >= tokenizer.vocab_size:
             raise TokenbeamError(f"Some ids are outside the vocabulary of {tokenizer.name}.")
+        batch = self._fitted(batch)
         self._hold(batch, replace(batch.ledger, bad=batch.bad_records(), covered=[], losses={}))
 
     def end_bundle(self) -> Summary:

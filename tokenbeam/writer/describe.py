@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from tokenbeam.core.manifest import Input, Manifest, Split, TokenizerInfo
+from tokenbeam.core.manifest import FORMAT_VERSION, Input, Manifest, Split, TokenizerInfo
 from tokenbeam.core.origin import Collection
 from tokenbeam.formats.recipes import main_split
 from tokenbeam.writer.job import Job
@@ -64,6 +64,7 @@ def _inputs(job: Job, plan: Plan) -> list[Input]:
 def make_manifest(job: Job, plan: Plan, splits: dict[str, Split]) -> Manifest:
     """It lacks only `files`, some of which are made from it."""
     manifest = Manifest(
+        format_version=FORMAT_VERSION if job.layout.train_on else 1,
         job=job.id,
         format=job.layout.format,
         dtype=job.dtype.name,  # type: ignore[arg-type]
@@ -75,6 +76,7 @@ def make_manifest(job: Job, plan: Plan, splits: dict[str, Split]) -> Manifest:
         accounts_complete=job.origin.accounts_complete,
         repaired=plan.ledger.repaired,
         spelled_special=plan.ledger.spelled_special,
+        cut=plan.ledger.cut,
         options=job.layout,
         inputs=_inputs(job, plan),
         passed_over=job.origin.passed_over,

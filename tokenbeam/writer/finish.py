@@ -75,7 +75,7 @@ def _kept(job: Job, segment: Segment) -> Written | None:
         shard = written.shard
         if job.format.single_file and segment.number is not None:
             shard = msgspec.structs.replace(shard, path=segment.piece)
-        for file in (shard, *shard.indexes, *shard.sidecars):
+        for file in (shard, *shard.indexes, *shard.sidecars, *shard.masks):
             check_file(job.output, file)
         return written
     return None
@@ -106,6 +106,7 @@ def _join(job: Job, segments: list[Segment], pieces: list[Written]) -> Shard:
         documents=sum(shard.documents for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
         indexes=[index for shard in shards for index in shard.indexes],
+        masks=[mask for shard in shards for mask in shard.masks],
     )
     uris = [f"{job.output}/{segment.piece}" for segment in segments]
     output.join(job, whole, [storage.File(uri, shard.bytes) for uri, shard in zip(uris, shards)])
@@ -145,6 +146,7 @@ def _split(job: Job, plan: Plan, segments: list[Segment], written: list[Written]
         shards=shards,
         padding=sum(one.padding for one in written),
         remainder=written[-1].shard if len(written) > count else None,
+        trained_tokens=sum(one.trained_tokens for one in written) if job.layout.train_on else None,
     )
 
 

@@ -14,8 +14,8 @@ from tokenbeam.core.hashing import fingerprint, settings_of
 from tokenbeam.core.options import DEFAULT_SHARD_TOKENS, Choosing, Encoding, Layout
 from tokenbeam.core.origin import Collection, Origin, in_order
 from tokenbeam.dataset.paths import WORK
-from tokenbeam.errors import UsageError
-from tokenbeam.formats import BARE, get_format
+from tokenbeam.errors import UsageError, listed
+from tokenbeam.formats import BARE, FORMATS, get_format
 from tokenbeam.formats.base import Format
 from tokenbeam.storage.addresses import on_hub
 from tokenbeam.tokenizer.frozen import FrozenTokenizer, Token
@@ -66,6 +66,19 @@ def splits_of(origin: Origin, layout: Layout) -> list[str]:
     return in_order([*origin.splits, "val"] if layout.val_fraction else origin.splits)
 
 
+def _check_conversations(origin: Origin, layout: Layout) -> None:
+    format = get_format(layout.format)
+    if layout.is_masked and not format.takes_mask:
+        able = listed(name for name, other in FORMATS.items() if other.takes_mask)
+        raise UsageError(
+            f"{format.trainer} reads no mask, so it would train on the prompts too. Choose another "
+            f"--format ({able}), or pass --train-on all."
+        )
+    is_one_kind = not (isinstance(origin, Collection) or len(origin.ingredients) > 1)
+    if is_one_kind and layout.markers not in ("auto", "none"):
+        raise UsageError("A conversation has its template's markers, so leave out --markers.")
+
+
 class Job(msgspec.Struct, kw_only=True):
     id: str  # the same for jobs that write the same dataset
     parts_id: str  # the same for jobs that make the same parts of the same unit
@@ -80,6 +93,7 @@ class Job(msgspec.Struct, kw_only=True):
     layout: Layout
     tokenizer: FrozenTokenizer
     markers: Markers
+    plain_markers: Markers  # among conversations, those that plain documents have inside them
     pad: Token | None
     splits: list[str]
     versions: dict[str, str]
@@ -94,7 +108,8 @@ class Job(msgspec.Struct, kw_only=True):
 
     @property
     def part_dtype(self) -> np.dtype[Any]:
-        return np.dtype(BARE.dtype(self.tokenizer.vocab_size))
+        """With conversations, it has room for the mask."""
+        return np.dtype("uint32" if self.layout.train_on else BARE.dtype(self.tokenizer.vocab_size))
 
     @property
     def id_field(self) -> str | None:
@@ -130,7 +145,12 @@ def make_job(
         )
     if isinstance(origin, Collection) and not layout.shuffle:
         raise UsageError("A collection made in a pipeline has no order to keep, so it is shuffled.")
-    splits, markers = splits_of(origin, layout), markers_for(layout, tokenizer)
+    layout = layout.settled()
+    splits, plain_markers = splits_of(origin, layout), markers_for(layout, tokenizer)
+    markers = plain_markers
+    if layout.train_on:
+        _check_conversations(origin, layout)
+        markers = msgspec.structs.replace(plain_markers, mode="none")
     get_format(layout.format).check(layout, tokenizer.vocab_size, splits)
     pad = None
     if layout.pad_token is not None:
@@ -141,7 +161,9 @@ def make_job(
     run = uuid.uuid4().hex
     # Nothing tells whether a user's function does what it did before, so its work is never reused.
     steps = run if has_steps else None
-    tokens = (settings_of(tokenizer, but=["definition", "name", "commit"]), markers, steps)
+    tokens = (settings_of(tokenizer, but=["definition", "name", "commit"]), plain_markers, steps)
+    # Conversations are fitted to the row before they reach a part.
+    after_parts = [name for name in _AFTER_PARTS if not (layout.train_on and name == "seq_len")]
     # Duplicates are searched for among finished parts.
     chosen = (settings_of(choosing, but=["dedup", "similarity"]), benchmarks)
     job = Job(
@@ -154,7 +176,7 @@ def make_job(
             layout,
         ),
         parts_id=fingerprint(
-            tokens, chosen, encoding, settings_of(layout, but=_AFTER_PARTS), versions()
+            tokens, chosen, encoding, settings_of(layout, but=after_parts), versions()
         ),
         run=run,
         is_edited=is_edited,
@@ -167,6 +189,7 @@ def make_job(
         layout=layout,
         tokenizer=tokenizer,
         markers=markers,
+        plain_markers=plain_markers,
         pad=pad,
         splits=splits,
         versions=versions(),

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenbeam import storage
-from tokenbeam.core import monitor
+from tokenbeam.core import masks, monitor
 from tokenbeam.core.manifest import IndexFile, Shard, Stored
 from tokenbeam.core.ragged import Array, Ragged, bounds_of, from_arrow, to_arrow, view_ranges
-from tokenbeam.dataset.paths import WORK, index_path, remainder_path, shard_path
+from tokenbeam.dataset.paths import WORK, index_path, mask_paths, remainder_path, shard_path
 from tokenbeam.formats import BARE, index
 from tokenbeam.formats.base import Page, ShardInfo
 from tokenbeam.writer import output
@@ -51,6 +51,7 @@ class Written(msgspec.Struct):
     text_bytes: int
     padding: int
     key_sum: int
+    trained_tokens: int
 
 
 class _PackedBucket:
@@ -81,17 +82,27 @@ class _PackedBucket:
             values, starts[needed] = self._contents.tokens(needed, room)
             if room and self._job.pad:
                 values[-room:] = self._job.pad.id
+                if self._job.layout.train_on:
+                    values[-room:] = masks.folded(values[-room:], np.zeros(room, np.uint8))
             self._held = values, starts
         return self._held
 
-    def _blocks(self, pieces: Array) -> Iterator[Array]:
+    def _values(self, pieces: Array) -> Iterator[Array]:
+        """As the parts have them."""
         values, starts = self._tokens()
         starts, is_padding = starts[pieces["document"]] + pieces["offset"], pieces["document"] < 0
         starts[is_padding] = len(values) - bounds_of(pieces["length"][is_padding])[1:]
         view, items = view_ranges(values, starts, pieces["length"])
+        return view.blocks(items)
+
+    def mask(self, start: int, stop: int) -> Array:
+        return np.concatenate(list(map(masks.mask_of, self._values(self._clip(start, stop)))))
+
+    def _blocks(self, pieces: Array) -> Iterator[Array]:
         meter = monitor.Meter("write")
-        for block in view.blocks(items):
-            yield block.astype(self._job.dtype, copy=False)
+        for block in self._values(pieces):
+            ids = masks.ids_of(block) if self._job.layout.train_on else block
+            yield ids.astype(self._job.dtype, copy=False)
             meter.add(len(block), len(block))
         meter.add(0, 0, flush=True)
 
@@ -130,7 +141,7 @@ class ShardWriter:
         self._schema = index.schema(bool(job.layout.seq_len), bool(job.id_field))
         self._packed: _PackedBucket | None = None
 
-    def _pages(self, segment: Segment) -> Iterator[Page]:
+    def _packed_buckets(self, segment: Segment) -> Iterator[_PackedBucket]:
         for bucket in self._buckets:
             if bucket.start < segment.stop and segment.start < bucket.start + bucket.tokens:
                 if self._packed is None or self._packed.bucket is not bucket:
@@ -138,7 +149,7 @@ class ShardWriter:
                     if previous:
                         previous.release()
                     self._packed = _PackedBucket(self._job, bucket, *self._range)
-                yield self._packed.page(segment.start, segment.stop, self._schema)
+                yield self._packed
 
     def write(self, segment: Segment) -> Written:
         job, split, number = self._job, segment.split, segment.number
@@ -146,18 +157,28 @@ class ShardWriter:
             format, path = BARE, remainder_path(split)
         else:
             format, path = job.format, shard_path(job.layout, split, number, segment.count)
-        others = [index_path(split, number), *format.sidecars(path)]
+        own = [index_path(split, number), *mask_paths(job.layout, split, number)]
+        others = [*own, *format.sidecars(path, job.layout)]
         totals = np.zeros(4, np.int64)  # documents, tokens, their text's bytes, and padding
         key_sums: list[int] = []
+        trained_tokens: list[int] = []
+
+        def page_of(packed: _PackedBucket) -> Page:
+            return packed.page(segment.start, segment.stop, self._schema)
 
         def lengths() -> Array:
-            return np.concatenate(
-                [from_arrow(page.index["length"]) for page in self._pages(segment)]
-            )
+            pages = map(page_of, self._packed_buckets(segment))
+            return np.concatenate([from_arrow(page.index["length"]) for page in pages])
 
-        def indexed(writer: pq.ParquetWriter) -> Iterator[Page]:
-            for page in self._pages(segment):
+        def indexed(writer: pq.ParquetWriter, mask_sinks: list[storage.Sink]) -> Iterator[Page]:
+            for packed in self._packed_buckets(segment):
+                page = page_of(packed)
                 writer.write_table(page.index)
+                for sink in mask_sinks:
+                    sink.write(mask := packed.mask(segment.start, segment.stop))
+                    trained = masks.is_trained(mask)
+                    trained_tokens.append(int(np.count_nonzero(trained)))
+                    page.trained = trained if job.layout.is_masked else None
                 firsts = index.starts_document(page.index)
                 length, source, size = (
                     from_arrow(page.index[c]) for c in ("length", "source", "bytes")
@@ -178,15 +199,16 @@ class ShardWriter:
             index.writer(files[1], self._schema) as writer,
         ):
             main, *sinks = files
-            format.write(info, indexed(writer), main, *sinks[1:])
+            format.write(info, indexed(writer, sinks[1 : len(own)]), main, *sinks[len(own) :])
 
         documents, tokens, text_bytes, padding = totals.tolist()
         digest = sinks[0].digest
         indexes = [IndexFile(others[0], digest.size, digest.checksum, documents, tokens)]
-        sidecars = [Stored.of(other, sink.digest) for other, sink in zip(others[1:], sinks[1:])]
-        shard = Shard(
-            path, main.digest.size, main.digest.checksum, documents, tokens, indexes, sidecars
+        stored = [Stored.of(other, sink.digest) for other, sink in zip(others, sinks)]
+        shard = Shard(path, main.digest.size, main.digest.checksum, documents, tokens, indexes)
+        shard.masks, shard.sidecars = stored[1 : len(own)], stored[len(own) :]
+        written = Written(
+            shard, main.digest.crc, text_bytes, padding, sum(key_sums), sum(trained_tokens)
         )
-        written = Written(shard, main.digest.crc, text_bytes, padding, sum(key_sums))
         storage.write_all(segment.receipt(job), msgspec.json.encode(written), durable=False)
         return written

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from apache_beam.pvalue import PCollection
 
-from tokenbeam.core.options import Encoding
+from tokenbeam.core.options import Encoding, shared_train_on
 from tokenbeam.core.origin import Collection, Origin, UnitOrigin
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.transforms.plumbing.internals.objects import attach, attached
@@ -29,6 +29,7 @@ class Lineage:
     taken_apart: tuple[PCollection[Any], ...] = ()  # batches whose ledgers went no further
     tokenizer: FrozenTokenizer | None = None
     encoding: Encoding = dataclasses.field(default_factory=Encoding)
+    train_on: str | None = None  # where there are conversations
 
     @property
     def intact_origin(self) -> Shipped[UnitOrigin] | None:
@@ -73,4 +74,5 @@ def lineage_of(collection: PCollection[Any]) -> Lineage:
         is_edited=bool(origins),
         taken_apart=tuple(taken_apart.values()),
         encoding=above[0].encoding if above else Encoding(),
+        train_on=shared_train_on(one.train_on for one in above),
     )

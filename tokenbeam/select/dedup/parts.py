@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tokenbeam.core.batches import provenance
 from tokenbeam.core.ledger import Ledger
+from tokenbeam.core.masks import ids_of
 from tokenbeam.core.ragged import Array, Ragged, bounds_of
 from tokenbeam.select.dedup.cards import Chunks
 from tokenbeam.select.dedup.exchange import read_array
@@ -39,6 +40,8 @@ class PartChunks(Chunks, kw_only=True):
         values = read_array(
             part_uri(job, chunk.name), chunk.tokens_at, chunk.tokens, job.part_dtype
         )
+        if job.layout.train_on:
+            values = ids_of(values)
         return self.make_cards(
             Ragged(values, bounds_of(entries["length"])),
             for_training=chunk.split == "train",
