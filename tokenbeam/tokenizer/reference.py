@@ -27,6 +27,10 @@ def _outline(frozen: FrozenTokenizer) -> _Outline:
     return msgspec.json.decode(frozen.definition.removeprefix(b"\xef\xbb\xbf"), type=_Outline)
 
 
+def added_tokens(frozen: FrozenTokenizer) -> list[dict[str, Any]]:
+    return _outline(frozen).added_tokens
+
+
 def _special(frozen: FrozenTokenizer, added_tokens: list[dict[str, Any]]) -> set[str]:
     """BOS and EOS are special even where the definition does not flag them."""
     markers = {token.text for role, token in frozen.special.items() if role in ("bos", "eos")}
@@ -35,7 +39,7 @@ def _special(frozen: FrozenTokenizer, added_tokens: list[dict[str, Any]]) -> set
 
 def special_texts(frozen: FrozenTokenizer) -> list[str]:
     """The spellings of the special tokens, sorted. It does not load the vocabulary."""
-    return sorted(_special(frozen, _outline(frozen).added_tokens))
+    return sorted(_special(frozen, added_tokens(frozen)))
 
 
 def _unspellable() -> str:
@@ -72,6 +76,11 @@ class Definition:
             for token in self.added_tokens
             if not token["special"]
         ]
+
+    def pieces(self) -> dict[str, int]:
+        """The model's own tokens, with their ids."""
+        vocab = msgspec.json.decode(msgspec.json.encode(self.model["vocab"]))
+        return {p: id for id, (p, _) in enumerate(vocab)} if self.kind == "Unigram" else dict(vocab)
 
     def text(self) -> str:
         parts = ("added_tokens", "normalizer", "pre_tokenizer", "model")
@@ -118,7 +127,7 @@ class Definition:
             token["content"] = names.get(token["content"], token["content"])
 
 
-def _load(definition: Definition) -> Tokenizer:
+def load(definition: Definition) -> Tokenizer:
     tokenizer = Tokenizer.from_str(definition.text())
     tokenizer.encode_special_tokens = True
     return tokenizer
@@ -144,12 +153,12 @@ class Reference:
         special = self.definition.special
         if self.definition.kind == "Unigram":  # which matches them whatever the flags
             self.definition.hide(special)
-            self._tokenizer = _load(self.definition)
+            self._tokenizer = load(self.definition)
             return
-        self._tokenizer = _load(self.definition)
+        self._tokenizer = load(self.definition)
         if matched := {piece for piece in special if self._matches(piece)}:
             self.definition.hide(matched)
-            self._tokenizer = _load(self.definition)
+            self._tokenizer = load(self.definition)
 
     def _use_sentencepiece(self, model: bytes) -> None:
         from tokenbeam.tokenizer.sentencepiece_models import SentencePiece
