@@ -9,9 +9,10 @@ from tokenbeam.core.manifest import REMOVED, Manifest, read_manifest, read_sourc
 from tokenbeam.dataset.reader import Dataset
 from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.pipelines import terminal
-from tokenbeam.pipelines.cli import summary
+from tokenbeam.pipelines.cli import masks, summary
 from tokenbeam.tools import pairs, stats, trace
 from tokenbeam.tools.losses import losses_of
+from tokenbeam.tools.stretches import MaskedView, with_mask
 from tokenbeam.tools.trace import DocumentView
 
 _OUR_PAGE = b'<meta name="generator" content="tokenbeam">'
@@ -19,9 +20,16 @@ _OUR_PAGE = b'<meta name="generator" content="tokenbeam">'
 
 def _describe(shown: DocumentView) -> str:
     place = f"{shown.file}, row {shown.row:,}" if shown.row else shown.file
-    line = f"Document {shown.document:,}, {terminal.plural(shown.tokens, 'token')}, from {place}"
+    size = terminal.plural(shown.tokens, "token")
+    if isinstance(shown, MaskedView):
+        size += f", {shown.trained_tokens:,} trained"
+    line = f"Document {shown.document:,}, {size}, from {place}"
     line += f", id {shown.id!r}" if shown.id else ""
     line += "" if shown.offset is None else f"; this is its token {shown.offset:,}"
+    if isinstance(shown, MaskedView):
+        if shown.stretches:
+            return "\n".join([line, *masks.lines_of(shown.stretches)])
+        line += ", which is trained" if shown.token_is_trained else ", which is not trained"
     return "\n  | ".join([line, *shown.text.split("\n")])
 
 
@@ -86,7 +94,7 @@ def _write_report(
 
 def _summarise(dataset: Dataset, args: argparse.Namespace) -> None:
     manifest, measured = dataset.manifest, stats.measure(dataset)
-    samples = trace.samples(dataset, args.samples)
+    samples = [with_mask(dataset, shown) for shown in trace.samples(dataset, args.samples)]
     if args.html:
         _write_report(dataset, measured, samples, args.html, args.samples)
     if args.json:
@@ -104,6 +112,8 @@ def _summarise(dataset: Dataset, args: argparse.Namespace) -> None:
             "tokens_by_source": dict(measured.sources.most_common()),
             "samples": samples,
         }
+        if totals.trained_tokens is not None:
+            result |= {"trained_tokens": totals.trained_tokens, "cut": manifest.cut}
         return terminal.say_json(result)
     if args.html:
         return terminal.say(f"Wrote {args.html}")
@@ -120,7 +130,7 @@ def _summarise(dataset: Dataset, args: argparse.Namespace) -> None:
     if measured.bytes_per_token:
         rows.append(("bytes per token", f"{measured.bytes_per_token:.2f}"))
     heading = summary.with_notes(dataset.folder, rows, manifest.notes)
-    return terminal.say("\n\n".join([heading, *map(_describe, samples)]))
+    return masks.say("\n\n".join([heading, *map(_describe, samples)]))
 
 
 def inspect(args: argparse.Namespace) -> None:
@@ -142,8 +152,10 @@ def inspect(args: argparse.Namespace) -> None:
         shown = _traced(dataset, shard, args.position)
     else:
         return _summarise(dataset, args)
+    if shown:
+        shown = with_mask(dataset, shown, whole=True)
     if args.json:
         return terminal.say_json(
             {"split": split, "padding": not shown} | (msgspec.to_builtins(shown) or {})
         )
-    return terminal.say(_describe(shown) if shown else "That token is padding.")
+    return masks.say(_describe(shown) if shown else "That token is padding.")

@@ -19,9 +19,17 @@ from tokenbeam.tools.losses import Loss, losses_of, ranked
 
 Rows = Iterator[tuple[str, str]]
 _MOST_LOSSES = 5
+_TRAINED_PARTS = {
+    "assistant": "the assistant's turns",
+    "last": "the assistant's last turn",
+    "all": "every token",
+}
 
 
-def markers_row(markers: Markers) -> tuple[str, str]:
+def markers_row(markers: Markers, is_chat: bool = False) -> tuple[str, str]:
+    if is_chat:
+        return "markers", "a conversation has those that its template writes, and no others"
+
     def describe(role: str, token: Token | None, used: object, where: str) -> str:
         return (
             f"{role} {token.text} ({token.id}) {where if used else 'not written'}"
@@ -69,6 +77,17 @@ def loss_rows(
         yield "", f"{plural(len(others), 'other source')}: {total:,}"
 
 
+def _length_rows(manifest: Manifest) -> Rows:
+    """What became of the conversations that are longer than a row."""
+    if manifest.skipped.get("too_long"):
+        if manifest.options.too_long == "cut":
+            yield "", "too_long: no trained turn ends within a row. A larger --seq-len keeps more"
+        else:
+            yield "", "too_long: longer than a row. --too-long cut keeps the turns that fit"
+    if manifest.cut:
+        yield "cut", f"{plural(manifest.cut, 'conversation')}, at a turn's end, to fit in a row"
+
+
 def _change_rows(repaired: int, spelled: int) -> Rows:
     if repaired:
         yield "repaired", f"{plural(repaired, 'document')} with lone surrogates, now U+FFFD"
@@ -84,8 +103,11 @@ def _split_row(split: Split, seq_len: int | None) -> str:
     facts = [
         plural(split.documents, "document"),
         plural(split.tokens, "token"),
-        plural(len(split.shards), "shard"),
     ]
+    if split.trained_tokens is not None:
+        share = split.trained_tokens / max(1, split.document_tokens)
+        facts.append(f"{split.trained_tokens:,} trained ({share:.1%} of the documents' tokens)")
+    facts.append(plural(len(split.shards), "shard"))
     if seq_len:
         facts.append(f"{plural(split.tokens // seq_len, 'row')} of {seq_len:,}")
     if split.padding:
@@ -124,9 +146,13 @@ def dataset_rows(manifest: Manifest, sources: Sequence[Source], losses: Sequence
     )
     named = ((info.bos_token, info.bos_id), (info.eos_token, info.eos_id))
     tokens = [None if text is None or id is None else Token(text, id) for text, id in named]
-    yield markers_row(Markers(manifest.markers, *tokens))
+    train_on = manifest.options.train_on
+    yield markers_row(Markers(manifest.markers, *tokens), is_chat=bool(train_on))
+    if train_on:
+        yield "trained", f"{_TRAINED_PARTS[train_on]} of a conversation"
     lists = [file.path for file in manifest.files if file.path in (REJECTS, REMOVED)]
     yield from loss_rows(manifest.skipped, losses, lists)
+    yield from _length_rows(manifest)
     if REMOVED in lists:
         yield "", "`tokenbeam inspect --removed` shows removed documents beside their partners"
     yield from _change_rows(manifest.repaired, manifest.spelled_special)

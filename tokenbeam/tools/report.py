@@ -66,6 +66,10 @@ def _mix(stats: Stats, names: list[str]) -> str:
     return _image(figure)
 
 
+def _is_marker(dataset: Dataset, id: int) -> bool:
+    return id in (dataset.manifest.tokenizer.bos_id, dataset.manifest.tokenizer.eos_id)
+
+
 def render(
     dataset: Dataset,
     stats: Stats,
@@ -74,6 +78,8 @@ def render(
     review: Review,
 ) -> str:
     counts, unknown = token_counts(dataset), dataset.tokenizer.special.get("unk")
+    if unknown and dataset.manifest.options.train_on and _is_marker(dataset, unknown.id):
+        unknown = None  # among conversations, markers are counted with the text
     total = max(1, int(counts.sum()))
     commonest = [id for id in np.argsort(-counts, kind="stable")[:24].tolist() if counts[id]]
     sources = stats.sources.most_common(200)
