@@ -33,6 +33,15 @@ NO_PROMPT = """{% for m in messages %}{{ m.role | upper + ':\\n' }}
 {%- if m.role == 'assistant' %}«{{ m.content + eos_token }}»{% else %}{{ m.content }}{% endif %}
 {{- '\\n' }}{% endfor %}"""
 
+# It prints copies of the messages, and each tool's result within the turn that called it.
+COPIES = """{% set ns = namespace(all=[]) %}
+{% for m in messages %}{% set ns.all = ns.all + [dict(m) if m.role != 'tool' else m] %}{% endfor %}
+{% for m in ns.all %}{% set at = loop.index0 %}
+{% if m.role == 'assistant' %}«{{ 'Said ' + m.content + ('<|im_start|>' if m.tool_calls else '<|im_end|>') }}»
+{%- for k in range(at + 1, at + 2) if m.tool_calls %}{% set result = ns.all[k] %}{{ result.content }}{% endfor %}
+{% elif m.role != 'tool' %}{{ m.content + '<|im_start|>' }}{% endif %}{% endfor %}
+{{- '\n' if add_generation_prompt }}"""  # noqa: E501
+
 
 def stock(template):
     return template.replace("«", "").replace("»", "")
@@ -57,11 +66,12 @@ def talk(*texts):
     [
         ("smollm2", CHATML),
         ("smollm2", THINKS),
+        ("smollm2", COPIES),
         ("llama3", NO_PROMPT),
         ("mistral", INST),
         ("xlm-roberta", INST),
     ],
-    ids=["chatml", "thinks", "no-prompt", "inst", "unigram"],
+    ids=["chatml", "thinks", "copies", "no-prompt", "inst", "unigram"],
 )
 def test_a_template_without_tags_gets_the_mask_of_one_with_them(name, template):
     rng = random.Random(0)
@@ -144,6 +154,7 @@ def test_a_template_stays_in_the_sandbox():
     [
         "{{ messages | map(attribute='content') | join(eos_token) }}",
         "{% for m in messages[1::2] %}{{ messages[loop.index0 * 2].content + m.content }}{% endfor %}",  # noqa: E501
+        "{% for m in messages %}{{ '<|im_start|>' + m.content }}{% endfor %}",
         "{% macro f() %}{% generation %}a{% endgeneration %}{% endmacro %}{{ f() }}",
     ],
 )

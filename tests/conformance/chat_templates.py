@@ -111,6 +111,8 @@ def compare(tokenizer, twin, talk, ours, expected):
         return "equal" if trained == expected["assistant_masks"] else "WRONG MASK", None
     stretches, text = shown(tokenizer, ids, trained), tokenizer.decode(ids)
     words, ends = said(stretches)
+    if any(role in text[:-16] for text in stretches for role in ROLES):
+        return "WRONG HEADER", stretches
     if words != [found[0] for found in WORD.finditer(text) if found[1] in "arc"]:
         return "WRONG WORDS", (text, stretches)
     theirs = twin and reference(twin, talk, True)
@@ -120,8 +122,10 @@ def compare(tokenizer, twin, talk, ours, expected):
     if theirs["input_ids"] == ids and [t.strip() for t in tagged] == [t.strip() for t in stretches]:
         return "equal", None
     twins_words, twins_ends = said(tagged)
-    # A twin may keep reasoning that the stock template drops.
-    if set(words) <= set(twins_words) and ends == twins_ends:
+    # A twin may keep other reasoning than the stock template does.
+    if [w for w in words if w[0] != "r"] == [
+        w for w in twins_words if w[0] != "r"
+    ] and ends == twins_ends:
         return "same words and ends", (stretches, tagged)
     return "ends differ", (stretches, tagged)
 

@@ -49,8 +49,12 @@ class Structure:
         for opening in self._openings:
             if said[said.rfind(opening) :] in self._tokens:
                 return start + len(said)
-        following = self._next_token.match(text, stop)
-        return following.end() if following else stop
+        return self.after_next_token(text, stop)
+
+    def after_next_token(self, text: str, place: int) -> int:
+        """The place itself, unless only white space lies between it and a token."""
+        following = self._next_token.match(text, place)
+        return following.end() if following else place
 
     def suspects(self, conversations: list[Conversation]) -> set[int]:
         """Those that spell a token, or whose content parts might when they are joined."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 import datetime
 import json
 from itertools import accumulate
+from types import BuiltinMethodType
 from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import loopcontrols
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 from tokenbeam.chat import tracing
 from tokenbeam.chat.conversation import Conversation, Rejected
@@ -19,6 +21,12 @@ from tokenbeam.errors import TokenbeamError, UsageError
 
 _ASKS = "add_generation_prompt"
 _DICT_METHODS = frozenset(dir(dict))
+_HARMLESS: dict[type, set[str]] = {
+    LoopContext: {"first", "last", "index", "index0"},
+    str: {"startswith", "endswith", "strip", "lstrip", "rstrip", "split"},
+    dict: {"get", "items"},
+}
+_SCOPES = {"_loop_vars", "_block_vars"}  # which Jinja adds to a call's keywords
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -28,11 +36,24 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         tracing.check_product(operator, left, right)
         return super().call_binop(context, operator, left, right)
 
+    # The sandbox's checks are most of a template's work, so the commonest safe cases skip them.
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`message.role` is most of a template's work, and Jinja gets to it by an exception."""
-        if type(obj) is dict and attribute not in _DICT_METHODS:
+        kind = type(obj)
+        if kind is dict and attribute not in _DICT_METHODS:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if attribute in _HARMLESS.get(kind, ()):
+            return getattr(obj, attribute)
+        if kind is Namespace and not attribute.startswith("_"):
+            value = getattr(obj, attribute, None)
+            if type(value) in (bool, int, str, list):
+                return value
         return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_plain = type(function) is BuiltinMethodType and kwargs.keys() <= _SCOPES
+        if is_plain and function.__name__ in _HARMLESS.get(type(function.__self__), ()):
+            return function(*args)
+        return super().call(context, function, *args, **kwargs)
 
 
 def _raise_exception(message: str) -> NoReturn:

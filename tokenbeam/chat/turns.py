@@ -12,10 +12,10 @@ import re
 from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
-from tokenbeam.chat.conversation import Conversation, Rejected
+from tokenbeam.chat.conversation import Conversation, Message, Rejected
 from tokenbeam.chat.guard import Structure
 from tokenbeam.chat.template import Rendered, Template
-from tokenbeam.chat.tracing import OUTSIDE, TAG_CLOSES, TAG_OPENS
+from tokenbeam.chat.tracing import INTERRUPTS, OUTSIDE, TAG_CLOSES, TAG_OPENS
 from tokenbeam.errors import TokenbeamError
 
 # A prompt is matched tag by tag and word by word, so that "<b>" shares nothing with "<think>".
@@ -31,6 +31,9 @@ class Span(NamedTuple):
     start: int
     stop: int
     message: int
+
+
+_NOTHING = Span(0, 0, OUTSIDE)
 
 
 def _stretches(rendered: Rendered) -> list[Span]:
@@ -53,9 +56,9 @@ def _tagged(rendered: Rendered) -> list[Span]:
     for place, event in rendered.events:
         if event == TAG_OPENS:
             start = place
-        elif event != TAG_CLOSES:
+        elif event >= OUTSIDE:
             owner = event
-        elif place > start:
+        elif event == TAG_CLOSES and place > start:
             found.append(Span(start, place, owner))
     return found
 
@@ -79,6 +82,12 @@ def _give_up(cause: str) -> NoReturn:
         "--chat-template a copy with {% generation %} tags around the assistant's text, or pass "
         "--train-on all."
     )
+
+
+def _check_end(message: Message, text: str) -> None:
+    said = message.get("content")
+    if isinstance(said, str) and said.strip() and text.endswith((said, said.strip())):
+        _give_up("puts nothing after the last answer, and so a model would never learn to stop")
 
 
 class Turns:
@@ -105,8 +114,8 @@ class Turns:
             self._check_unseen(conversation, printed)
         spans: list[Span] = []
         prompts: dict[str | None, str] = {}  # by the role that comes before
-        begun = set()
-        for before, (start, stop, number) in pairwise([Span(0, 0, OUTSIDE), *stretches]):
+        begun, last_events = set(), dict(rendered.events)
+        for before, (start, stop, number) in pairwise([_NOTHING, *stretches]):
             if number == OUTSIDE or messages[number]["role"] != "assistant":
                 continue
             if number not in begun:
@@ -114,22 +123,27 @@ class Turns:
                 role = messages[number - 1]["role"] if number else None
                 if role not in prompts:
                     shown = text[before.start : before.stop]
-                    prompts[role] = self._prompt(conversation.up_to(number), shown)
+                    prompts[role] = self._prompt(conversation, number, shown)
                 start = _after_prompt(text, start, stop, prompts[role] or self._header)
-            stop = self._structure.end_of_turn(text, start, stop)
+            if last_events.get(stop) == INTERRUPTS:  # the model stops at the token that opens it
+                stop = self._structure.after_next_token(text, stop)
+            else:
+                stop = self._structure.end_of_turn(text, start, stop)
             if stop > start:
                 spans.append(Span(start, stop, number))
+        if spans and spans[-1].stop == len(text):
+            _check_end(messages[spans[-1].message], text)
         return spans
 
-    def _prompt(self, history: Conversation, last_printed: str) -> str:
-        """What the template adds to have the assistant speak after these messages."""
+    def _prompt(self, conversation: Conversation, number: int, last_printed: str) -> str:
+        """What the template adds to have the assistant speak after so many messages."""
         if not self._template.ends_alike:
-            return self._rendered_prompt(history, last_printed)
-        key = repr(history.variables)
+            return self._rendered_prompt(conversation.up_to(number), last_printed)
+        key = repr(conversation.variables)
         if key not in self._prompts:
             if len(self._prompts) >= _MOST_PROMPTS:
                 self._prompts.clear()
-            self._prompts[key] = self._rendered_prompt(history, "")
+            self._prompts[key] = self._rendered_prompt(conversation.up_to(number), "")
         return self._prompts[key]
 
     def _rendered_prompt(self, history: Conversation, last_printed: str) -> str:
@@ -142,7 +156,10 @@ class Turns:
             return asked.text[asked.events[-1][0] :] if asked.events else ""
         if last_printed and asked.text.startswith(last_printed, own[-1].start):
             return asked.text[own[-1].start + len(last_printed) :]
-        return asked.text[own[-1].stop :]
+        if own[-1].stop < len(asked.text) or self._template.ends_alike:
+            return asked.text[own[-1].stop :]
+        unasked = self._template.render(history).text
+        return asked.text[len(unasked) :] if asked.text.startswith(unasked) else ""
 
     @functools.cached_property
     def _header(self) -> str:
