@@ -6,10 +6,11 @@ from typing import Any, Unpack, overload
 import msgspec
 
 from tokenbeam import storage
+from tokenbeam.chat.batch import engine_for
 from tokenbeam.core.counts import Counts, Totals
 from tokenbeam.core.manifest import to_json
 from tokenbeam.core.options import Encoding, Layout
-from tokenbeam.errors import TokenbeamError
+from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.pipelines.keywords import (
     CountOptions,
     Path,
@@ -32,7 +33,6 @@ from tokenbeam.pipelines.request import (
 )
 from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.pipelines.texts import tokens_of
-from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.writer.job import markers_for, splits_of
 
 
@@ -105,6 +105,10 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
     benchmarks = benchmarks_from(options, corpus, {})
     tokenizer = tokenizer_from(options, corpus, layout)
     markers = markers_for(layout, tokenizer)
+    if layout.train_on:
+        if layout.markers not in ("auto", "none"):
+            raise UsageError("A conversation has its template's markers, so leave out --markers.")
+        markers = msgspec.structs.replace(markers, mode="none")
     splits_of(corpus, layout)
     if options.get("dry_run"):
         return make_preview(corpus, tokenizer, markers, is_text=True)
@@ -123,7 +127,7 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
         from tokenbeam.transforms import CountTokens, Deduplicate
         from tokenbeam.transforms.plumbing.lineage import lineage_of
 
-        tokens = tokens_of(pipeline, corpus, tokenizer, encoding, benchmarks, layout.val_fraction)
+        tokens = tokens_of(pipeline, corpus, tokenizer, encoding, benchmarks, layout)
         if choosing.dedup:
             tokens |= Deduplicate(
                 choosing.dedup, similarity=choosing.similarity, val_fraction=layout.val_fraction
@@ -137,6 +141,6 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
         build,
         len(corpus.units),
         Progress({"read": ("Counting", corpus.weight)}, options.get("quiet", False)),
-        lambda: load_engine(tokenizer, encoding.engine == "reference"),
+        lambda: engine_for(tokenizer, encoding, layout.train_on),
     )
     return Counted(msgspec.convert(report, Counts), report, corpus, markers)

@@ -70,6 +70,17 @@ class Text(TypedDict, total=False):
     on_bad_record: Annotated[str, Flag("(fail)", choices=options.BAD_RECORD_ACTIONS)]
 
 
+class Chatting(TypedDict, total=False):
+    chat: Annotated[bool, Flag("read conversations, and render them with a chat template")]
+    chat_layout: Annotated[
+        str | None, Flag("(recognized by the fields)", choices=tuple(options.CHAT_LAYOUTS))
+    ]
+    chat_template: Annotated[Path | None, Flag("a file of Jinja (the tokenizer's own)", "FILE")]
+    chat_date: Annotated[
+        str | None, Flag(f"the template's today ({options.DEFAULT_CHAT_DATE})", "YYYY-MM-DD")
+    ]
+
+
 class Filtering(TypedDict, total=False):
     where: Annotated[str | None, Flag("keep only the records for which this SQL is true", "SQL")]
     template: Annotated[
@@ -180,12 +191,12 @@ class Showing(TypedDict, total=False):
 
 
 class TokenizeOptions(
-    Files, Text, Filtering, Deduplicating, Tokenizing, Marking, Writing, Running, Showing
+    Files, Text, Chatting, Filtering, Deduplicating, Tokenizing, Marking, Writing, Running, Showing
 ): ...
 
 
 class CountOptions(
-    Files, Text, Filtering, Deduplicating, Tokenizing, Marking, Running, Showing
+    Files, Text, Chatting, Filtering, Deduplicating, Tokenizing, Marking, Running, Showing
 ): ...
 
 
@@ -213,6 +224,7 @@ JOBS: dict[str, tuple[type, ...]] = {
 # The headings of `--help`. Options of any other group come under "options".
 HEADINGS: dict[str, tuple[type, ...]] = {
     "input": (Files, Text),
+    "conversations": (Chatting,),
     "selection": (Filtering, Deduplicating),
     "tokenizer": (Tokenizing,),
     "documents": (Marking, Mixing),

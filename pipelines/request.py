@@ -10,7 +10,16 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from tokenbeam.core.options import Choosing, Encoding, Layout, Reading, Selection, flag
+from tokenbeam.chat.batch import encoder_for, with_template
+from tokenbeam.core.options import (
+    DEFAULT_CHAT_DATE,
+    Choosing,
+    Encoding,
+    Layout,
+    Reading,
+    Selection,
+    flag,
+)
 from tokenbeam.corpus.corpus import Corpus, find_corpus
 from tokenbeam.corpus.special import refuse_ambiguous_text, refuse_doubled_markers
 from tokenbeam.errors import UsageError, listed
@@ -108,6 +117,15 @@ def checked(job: str, given: Mapping[str, Any]) -> Options:
             raise UsageError(f"{flag(name)} must be one of {choices}, not {value!r}.")
     if options.get("workers", 1) < 1:
         raise UsageError(f"--workers must be above zero, not {options['workers']}.")
+    return _with_chat_defaults(options) if "chat" in known else options
+
+
+def _with_chat_defaults(options: dict[str, Any]) -> Options:
+    if options.get("chat"):
+        return {"train_on": "assistant", "chat_date": DEFAULT_CHAT_DATE} | options
+    for name in ("chat_layout", "chat_template", "chat_date", "train_on"):
+        if name in options:
+            raise UsageError(f"{flag(name)} applies to conversations, so it needs --chat.")
     return options
 
 
@@ -161,11 +179,14 @@ def benchmarks_from(options: Options, corpus: Corpus, commits: dict[str, str]) -
 
 
 def tokenizer_from(options: Options, corpus: Corpus, layout: Layout) -> FrozenTokenizer:
-    """Also refuses text whose special tokens could mean two things."""
+    """Also refuses text whose special tokens could mean two things, and a bad chat template."""
     encoding = struct_from(options, Encoding)
     tokenizer = as_asked(load_tokenizer(options.get("tokenizer", DEFAULT)), encoding)
+    if layout.train_on:
+        tokenizer = with_template(tokenizer, options.get("chat_template"))
+        encoder_for(tokenizer, encoding, layout.train_on)
     if encoding.special_tokens is None:
         refuse_ambiguous_text(corpus, tokenizer)
-    elif encoding.special_tokens == "keep" and layout.markers == "auto":
+    elif encoding.special_tokens == "keep" and layout.markers == "auto" and not layout.train_on:
         refuse_doubled_markers(corpus, markers_for(layout, tokenizer))
     return tokenizer

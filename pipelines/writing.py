@@ -12,6 +12,7 @@ import msgspec
 from tokenbeam import storage
 from tokenbeam.blend.blend import Blend
 from tokenbeam.blend.make import make_mix, open_whole, shared_tokenizer
+from tokenbeam.chat.batch import engine_for
 from tokenbeam.core.manifest import Manifest, read_manifest
 from tokenbeam.core.options import Encoding, Layout, flag, narrowed_train_on, shared_train_on
 from tokenbeam.corpus.corpus import Corpus
@@ -25,7 +26,6 @@ from tokenbeam.pipelines.request import Options, choosing_from, launcher_from, s
 from tokenbeam.pipelines.texts import tokens_of
 from tokenbeam.select.decontaminate.benchmarks import Benchmarks
 from tokenbeam.storage.addresses import on_hub
-from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.writer import output
 from tokenbeam.writer.job import make_job, markers_for, work_folder
@@ -97,9 +97,7 @@ class Run:
             from tokenbeam.transforms.write import RunJob
 
             if is_text and isinstance(origin, Corpus):
-                tokens = tokens_of(
-                    pipeline, origin, tokenizer, encoding, benchmarks, layout.val_fraction, done
-                )
+                tokens = tokens_of(pipeline, origin, tokenizer, encoding, benchmarks, layout, done)
             else:
                 tokens = pipeline | ReadTokens.resuming(origin, tokenizer, done)
             return tokens | RunJob(job) | "Done" >> beam.Map(bool).with_input_types(Any)
@@ -115,7 +113,7 @@ class Run:
             build,
             len(origin.units),
             Progress(stages, quiet),
-            lambda: is_text and load_engine(tokenizer, encoding.engine == "reference"),
+            lambda: is_text and engine_for(tokenizer, encoding, layout.train_on),
         )
         seconds = time.monotonic() - self._started
         return Written(read_manifest(job.output), origin, job.output, seconds)

@@ -16,7 +16,7 @@ from tokenbeam.transforms.plumbing import coders as _coders  # noqa: F401 (regis
 from tokenbeam.transforms.plumbing.local.runner import LocalRunner
 from tokenbeam.transforms.read import ReadDocuments, ReadTokens
 from tokenbeam.transforms.steps import DocumentStep, FilterDocuments, MapDocuments
-from tokenbeam.transforms.tokenize import Tokenize
+from tokenbeam.transforms.tokenize import Tokenize, TokenizeChat
 from tokenbeam.transforms.write import WriteTokenShards
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "ToIds",
     "ToRecords",
     "Tokenize",
+    "TokenizeChat",
     "TokenizedDocument",
     "Tokens",
     "Totals",

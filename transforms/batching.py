@@ -11,13 +11,15 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 from msgspec.structs import replace
 
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.batches import Documents, TokenizedDocument, Tokens, provenance
 from tokenbeam.core.ledger import BadRecord
 from tokenbeam.core.masks import TRAINED, TURN_END
 from tokenbeam.core.options import Reading
 from tokenbeam.core.ragged import Array, Ragged, bounds_of
 from tokenbeam.corpus.batcher import Batcher
-from tokenbeam.corpus.filetypes.json_records import values_of
+from tokenbeam.corpus.conversations import ChatLayouts, text_of
+from tokenbeam.corpus.filetypes.json_records import field_of, values_of
 from tokenbeam.corpus.filetypes.scan import BLOCK, Bad, Records
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.select.records import SOURCE_KEY, SPLIT_KEY
@@ -59,32 +61,46 @@ class _Batch(beam.DoFn):
 class _BatchTexts(_Batch):
     """Holds each element as its text and, if it is a dict, itself."""
 
-    def __init__(self, text_field: str, on_bad_record: str) -> None:
-        self._text_field, self._on_bad_record = text_field, on_bad_record
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._layouts = ChatLayouts(reading) if reading.chat else None
+
+    def _conversation(self, element: Any, layouts: ChatLayouts) -> Conversation | Bad | None:
+        if not isinstance(element, dict):
+            return Bad("not_a_record", f"it is a {type(element).__name__}, not a dict")
+        return layouts.read({name: field_of(element, name) for name in layouts.fields})
 
     def process(self, element: Any) -> list[Documents] | None:
         if isinstance(element, Documents):
             return [element]
-        text, record = element, {}
-        if isinstance(element, dict):
-            text, record = values_of(element, [self._text_field])[0], element
-        size = len(text) if isinstance(text, str) else 0
+        text, record = element, element if isinstance(element, dict) else {}
+        if self._layouts:
+            text = self._conversation(element, self._layouts)
+        elif isinstance(element, dict):
+            text = values_of(element, [self._reading.text_field])[0]
+        said = text_of(text) if isinstance(text, Conversation) else text
+        size = len(said) if isinstance(said, str) else 0
         return self.hold((text, record), record.get(SPLIT_KEY, "train"), size)
 
     def _reject(self, row: int, place: int, bad: Bad) -> BadRecord:
-        if self._on_bad_record == "fail":
+        if self._reading.on_bad_record == "fail":
             raise TokenbeamError(
-                f"Tokenize cannot take an element: {bad.detail}. To leave out such elements, "
-                "pass on_bad_record='skip'."
+                f"{'TokenizeChat' if self._layouts else 'Tokenize'} cannot take an element: "
+                f"{bad.detail}. To leave out such elements, pass on_bad_record='skip'."
             )
         return BadRecord("", None, None, bad.reason, bad.detail)
 
     def combine(self, elements: list[tuple[Any, dict[str, Any]]]) -> Documents:
         texts, records = zip(*elements)
         names = dict.fromkeys(name for record in records for name in record)
-        kept = [name for name in names if name not in (self._text_field, SPLIT_KEY, SOURCE_KEY)]
+        used = self._layouts.fields if self._layouts else ()
+        kept = [
+            name
+            for name in names
+            if name not in (*used, self._reading.text_field, SPLIT_KEY, SOURCE_KEY)
+        ]
         columns = [list(texts), *([record.get(name) for record in records] for name in kept)]
-        batcher = Batcher(Reading(text_field=self._text_field, keep_fields=tuple(kept)))
+        batcher = Batcher(replace(self._reading, keep_fields=tuple(kept)))
         numbers = range(len(elements))  # as rows, by which the good ones are known afterwards
         batcher.add(Records(columns, numbers, numbers, 0, is_unicode=False), self._reject)
         batch = batcher.take()
@@ -144,9 +160,9 @@ def _batched(elements: PCollection[Any], kind: type, batcher: _Batch) -> PCollec
 
 
 def as_documents(
-    elements: PCollection[Any], text_field: str = "text", on_bad_record: str = "fail"
+    elements: PCollection[Any], reading: Reading | None = None
 ) -> PCollection[Documents]:
-    return _batched(elements, Documents, _BatchTexts(text_field, on_bad_record))
+    return _batched(elements, Documents, _BatchTexts(reading or Reading()))
 
 
 def as_tokens(elements: PCollection[Any]) -> PCollection[Tokens]:

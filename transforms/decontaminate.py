@@ -9,19 +9,18 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tokenbeam.core.batches import Documents, provenance
+from tokenbeam.core.batches import Documents
 from tokenbeam.core.counts import is_for_training
 from tokenbeam.core.options import Choosing, Encoding, Layout
 from tokenbeam.errors import UsageError, printable
 from tokenbeam.select.decontaminate.benchmarks import Benchmarks, load_benchmarks
 from tokenbeam.select.decontaminate.removal import decontaminate
-from tokenbeam.tokenizer.encode import as_asked, tokenize
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
-from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_documents
 from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped
+from tokenbeam.transforms.tokenize import load_as_asked, tokenize_any
 
 Path = str | os.PathLike[str]
 _LOG = logging.getLogger("tokenbeam")
@@ -35,11 +34,17 @@ class _HeldOut:
     tokenizer: FrozenTokenizer | None
     encoding: Encoding
 
-    def has(self, text: str) -> bool:
+    def has(self, document: Documents) -> bool:
         if self.tokenizer is None:
             return False
-        batch = Documents(texts=[text], provenance=provenance(1))
-        tokens = tokenize(batch, self.tokenizer, self.encoding, skip_bad=True, file_of=str)
+        tokens = tokenize_any(
+            document,
+            self.tokenizer,
+            self.encoding,
+            "all" if document.conversations else None,
+            skip_bad=True,
+            file_of=str,
+        )
         return not is_for_training(tokens, self.fraction).all()
 
 
@@ -66,6 +71,7 @@ class Decontaminate(beam.PTransform[PCollection[Any], PCollection[Documents]]):
         val_fraction: The share that `WriteTokenShards` will hold out, which is never removed.
         tokenizer: With `val_fraction`, the one that `Tokenize` gets.
         special_tokens: With `val_fraction`, what `Tokenize` is told.
+        chat_template: With `val_fraction`, what `TokenizeChat` is told. So is `chat_date`.
     """
 
     def __init__(
@@ -77,6 +83,8 @@ class Decontaminate(beam.PTransform[PCollection[Any], PCollection[Documents]]):
         val_fraction: float = 0.0,
         tokenizer: Any = None,
         special_tokens: str | None = None,
+        chat_template: Path | None = None,
+        chat_date: str | None = None,
     ) -> None:
         super().__init__()
         paths = [benchmarks] if isinstance(benchmarks, str | os.PathLike) else benchmarks
@@ -88,7 +96,8 @@ class Decontaminate(beam.PTransform[PCollection[Any], PCollection[Documents]]):
         self._val_fraction = Layout(val_fraction=val_fraction).val_fraction  # which checks it
         if val_fraction and tokenizer is None:
             raise UsageError("Decontaminate needs `tokenizer` to tell what `val_fraction` holds.")
-        self._tokenizer, self._encoding = tokenizer, Encoding(special_tokens=special_tokens)
+        self._tokenizer, self._chat_template = tokenizer, chat_template
+        self._encoding = Encoding(special_tokens=special_tokens, chat_date=chat_date)
         self._loaded: Benchmarks | None = None
 
     @classmethod
@@ -119,7 +128,7 @@ class Decontaminate(beam.PTransform[PCollection[Any], PCollection[Documents]]):
         prepare(elements)
         tokenizer = None
         if self._val_fraction:
-            tokenizer = as_asked(load_tokenizer(self._tokenizer), self._encoding)
+            tokenizer = load_as_asked(self._tokenizer, self._encoding, self._chat_template)
         step = beam.Map(
             _apply,
             Shipped(self._loaded or self._load(elements), elements.pipeline),

@@ -5,7 +5,9 @@ from typing import Any
 
 from apache_beam.pvalue import PCollection
 
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.batches import Documents
+from tokenbeam.corpus.conversations import record_of
 from tokenbeam.corpus.expressions.recipe import condition_of, unknown_field
 from tokenbeam.corpus.expressions.template import Template
 from tokenbeam.corpus.expressions.values import plain
@@ -37,6 +39,8 @@ class _FieldStep(DocumentStep):
         if lineage.origins and not lineage.is_edited:  # an edit may have added fields
             kept = (name for one in lineage.origins for name in one.get().reading.extra_fields)
             known = dict.fromkeys(["text", *kept])
+            if any(one.get().reading.chat for one in lineage.origins):
+                known |= record_of(Conversation([]))
             for field in self._fields:
                 if field not in known and field.partition(".")[0] not in known:
                     where = "with these keep_fields, documents"

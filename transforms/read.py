@@ -70,6 +70,7 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
     Args:
         inputs: One or more local paths, `gs://` or `s3://` addresses, or `hf://datasets/ORG/NAME`.
         keep_fields: Other fields to carry along, for `ToRecords`, `ToIds` and `CountTokens(by=)`.
+        chat: Whether the records are conversations, for `TokenizeChat`.
         unit_bytes: The size of a work unit, which changes nothing but speed.
     """
 
@@ -90,6 +91,8 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
         quoting: str | None = None,
         where: str | None = None,
         template: str | None = None,
+        chat: bool = False,
+        chat_layout: str | None = None,
         max_documents: int | None = None,
         max_document_bytes: int = _READING.max_document_bytes,
         on_bad_record: str = _READING.on_bad_record,
@@ -105,6 +108,8 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
             quoting=quoting,
             where=where,
             template=template,
+            chat=chat,
+            chat_layout=chat_layout,
             max_documents=max_documents,
             max_document_bytes=max_document_bytes,
             on_bad_record=on_bad_record,

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.ledger import BadRecord, Ledger
 from tokenbeam.core.ragged import Array, Ragged
 
@@ -83,16 +84,22 @@ class Batch(msgspec.Struct, kw_only=True):
 
 
 class Documents(Batch, kw_only=True):
-    """A batch of texts."""
+    """A batch of texts, or of conversations, each with what its messages say as its text."""
 
     texts: list[str]
+    conversations: list[Conversation] | None = None
 
     @classmethod
     def empty(cls) -> Documents:
         return cls(texts=[], provenance=provenance(0))
 
     def take(self, kept: Array) -> Self:
-        return replace(super().take(kept), texts=[self.texts[i] for i in kept.tolist()])
+        numbers = kept.tolist()
+        return replace(
+            super().take(kept),
+            texts=[self.texts[i] for i in numbers],
+            conversations=self.conversations and [self.conversations[i] for i in numbers],
+        )
 
 
 class Tokens(Batch, kw_only=True):

@@ -1,5 +1,6 @@
 """The options of a job, checked once for the command line and the transforms alike."""
 
+import datetime
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -18,6 +19,14 @@ QUOTINGS = ("standard", "none")
 DEDUPS = ("exact", "near")
 SPLIT_RULES = ("auto", "names", "none")
 SPECIAL_TOKENS = ("text", "keep")
+# Each layout of a conversation, with the fields by which it is known.
+CHAT_LAYOUTS: dict[str, tuple[str, ...]] = {
+    "messages": ("messages",),
+    "sharegpt": ("conversations",),
+    "prompt-completion": ("prompt", "completion"),
+    "alpaca": ("instruction", "output"),
+}
+DEFAULT_CHAT_DATE = "2026-01-01"
 DEFAULT_SHARD_TOKENS = 100_000_000
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 
@@ -76,6 +85,8 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     quoting: str | None = None
     where: str | None = None
     template: str | None = None
+    chat: bool = False
+    chat_layout: str | None = None
     max_documents: int | None = None
     max_document_bytes: int = 64_000_000
     on_bad_record: str = "fail"
@@ -86,6 +97,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
             ("max_documents", "max_document_bytes"),
             on_bad_record=BAD_RECORD_ACTIONS,
             quoting=(None, *QUOTINGS),
+            chat_layout=(None, *CHAT_LAYOUTS),
         )
         if self.max_document_bytes > 1_000_000_000:
             raise UsageError("--max-document-bytes can be 1GB at most.")
@@ -93,6 +105,14 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
             raise UsageError("--separator is empty.")
         if self.template is not None and self.text_field != "text":
             raise UsageError("Give --template or --text-field, not both.")
+        if self.chat_layout and not self.chat:
+            raise UsageError("--chat-layout applies to conversations, so it needs --chat.")
+        if self.chat and self.template is not None:
+            raise UsageError("--template builds plain text. With --chat, give --chat-template.")
+        if self.text_field != "text" and self.chat_layout in ("prompt-completion", "alpaca"):
+            raise UsageError(
+                f"--text-field names a list of messages, and {self.chat_layout} has none."
+            )
 
     @property
     def extra_fields(self) -> tuple[str, ...]:
@@ -105,9 +125,16 @@ class Encoding(msgspec.Struct, frozen=True, kw_only=True):
 
     engine: str = "auto"
     special_tokens: str | None = None
+    chat_date: str | None = None  # for conversations, the day that their template takes for today
 
     def __post_init__(self) -> None:
         _check(self, (), engine=ENGINES, special_tokens=(None, *SPECIAL_TOKENS))
+        try:
+            datetime.date.fromisoformat(
+                DEFAULT_CHAT_DATE if self.chat_date is None else self.chat_date
+            )
+        except (TypeError, ValueError):
+            raise UsageError(f"--chat-date must be YYYY-MM-DD, not {self.chat_date!r}.") from None
 
 
 class Choosing(msgspec.Struct, frozen=True, kw_only=True):

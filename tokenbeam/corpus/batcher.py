@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.batches import Documents, provenance
 from tokenbeam.core.hashing import scramble
 from tokenbeam.core.ledger import BadRecord, Ledger
 from tokenbeam.core.options import Reading
-from tokenbeam.corpus.filetypes.scan import BLOCK, FILTERED, Bad, Records, too_large
+from tokenbeam.corpus.conversations import text_of
+from tokenbeam.corpus.filetypes.scan import BLOCK, CHAT_ADVICE, FILTERED, Bad, Records, too_large
 from tokenbeam.corpus.ids import LONG_ID, long_ids
 
 
@@ -22,6 +25,23 @@ def repaired(text: str) -> str:
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text
+
+
+def _repaired_within(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_repaired_within(key): _repaired_within(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return [_repaired_within(one) for one in value]
+    return repaired(value) if isinstance(value, str) else value
+
+
+def repaired_conversation(conversation: Conversation) -> tuple[Conversation, int]:
+    """As `repaired`, with its size in bytes as JSON."""
+    try:
+        return conversation, len(msgspec.json.encode(conversation, enc_hook=str))
+    except UnicodeEncodeError:
+        parts = map(_repaired_within, msgspec.structs.astuple(conversation))
+        return repaired_conversation(Conversation(*parts))
 
 
 class Batcher:
@@ -60,7 +80,7 @@ class Batcher:
         limit = self._reading.max_document_bytes
         if self._reading.id_field is not None:
             for i in long_ids(records.columns[1]):
-                if isinstance(texts[i], str) and texts[i]:
+                if isinstance(texts[i], str | Conversation) and texts[i]:
                     texts[i] = LONG_ID
         if (
             records.is_unicode
@@ -100,12 +120,22 @@ class Batcher:
                         self._repaired += 1
                     kept.append(i)
                     continue
+            elif isinstance(text, Conversation):
+                texts[i], size = repaired_conversation(text)
+                if size <= limit:
+                    self._repaired += texts[i] is not text
+                    kept.append(i)
+                    continue
+                text = too_large(limit)
             if text is None or (isinstance(text, str) and not text):
                 self._skipped["empty"] += 1
                 continue
             if not isinstance(text, Bad):
                 kind = "number" if isinstance(text, int | float) else type(text).__name__
-                text = Bad("not_text", f"{self._reading.text_field!r} is a {kind}, not text")
+                detail = f"{self._reading.text_field!r} is a {kind}, not text"
+                if isinstance(text, list) and text and isinstance(text[0], dict):
+                    detail += CHAT_ADVICE
+                text = Bad("not_text", detail)
             self._bad.append(reject(records.rows[i], records.places[i], text))
             self._skipped[text.reason] += 1
         if self._wanted is not None:
@@ -127,4 +157,7 @@ class Batcher:
         texts, *others = self._columns
         fields = dict(zip(self._reading.extra_fields, others))
         self._clear()
-        return Documents(texts=texts, fields=fields, provenance=table, ledger=ledger)
+        batch = Documents(texts=texts, fields=fields, provenance=table, ledger=ledger)
+        if self._reading.chat:
+            batch.conversations, batch.texts = texts, list(map(text_of, texts))
+        return batch

@@ -4,11 +4,13 @@ import contextlib
 import math
 from collections.abc import Sequence
 
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.options import Reading
 from tokenbeam.corpus.expressions.recipe import Recipe
+from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.filetypes.scan import Bad, Records
 from tokenbeam.corpus.units import scan_of
-from tokenbeam.errors import TokenbeamError
+from tokenbeam.errors import TokenbeamError, listed
 from tokenbeam.storage import File
 
 _MOST_FILES = 32
@@ -18,16 +20,20 @@ _SEARCHED_BYTES = 64 << 20  # of JSON, in which a record need not have every fie
 def check_first_records(file: File, reading: Reading) -> None:
     """Fails on a text or a kept field that they lack, even if bad records are skipped."""
     scan = scan_of(file, reading)
-    if not scan.type.has_fields:
+    if not scan.type.has_fields and not reading.chat:
         return
-    scan.peeks = True
-    with contextlib.closing(scan.type.read(scan)) as reader:  # type: ignore[type-var]
+    scan.peeks, scan.names = True, {} if reading.chat else None
+    blocks = records_of(scan) if reading.chat else scan.type.read(scan)
+    with contextlib.closing(blocks) as reader:  # type: ignore[type-var]
         texts, *others = next(reader, Records([[]], (), (), 0)).columns
     lack_text = all(isinstance(text, Bad) and text.reason == "missing_field" for text in texts)
     if texts and lack_text and reading.template is None:
-        raise TokenbeamError(f"{file.uri}: {texts[0].detail}. Give --text-field.")
+        seen = f", and the records have: {listed(map(repr, scan.names), 30)}" if scan.names else ""
+        raise TokenbeamError(f"{file.uri}: {texts[0].detail}{seen}. Give --text-field.")
     for field, values in zip(reading.extra_fields, others):
-        if any(isinstance(text, str) for text in texts) and all(v is None for v in values):
+        if any(isinstance(text, str | Conversation) for text in texts) and all(
+            v is None for v in values
+        ):
             raise TokenbeamError(f"{file.uri}: its first records have no field {field!r}.")
 
 

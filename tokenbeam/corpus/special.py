@@ -6,7 +6,9 @@ import shlex
 from collections.abc import Iterator
 
 from tokenbeam import storage
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.options import Reading
+from tokenbeam.corpus.conversations import text_of
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.filetypes.scan import Bad
@@ -30,12 +32,22 @@ def _chosen_files(corpus: Corpus) -> list[storage.File]:
     return [corpus.file(number) for number in sorted(numbers)]
 
 
+def _answers(conversation: Conversation) -> list[str]:
+    answers = [message for message in conversation.messages if message["role"] == "assistant"]
+    return [text_of(Conversation(answers))] if answers else []
+
+
 def _first_texts(corpus: Corpus, file: storage.File) -> list[str]:
+    """Of a conversation, what the assistant says."""
     scan, size = scan_of(file, corpus.reading), 0
     scan.peeks = True
     texts: list[str] = []
     for records in records_of(scan):
-        texts += [text for text in records.columns[0] if isinstance(text, str) and text]
+        for text in records.columns[0]:
+            if isinstance(text, Conversation):
+                texts += _answers(text)
+            elif isinstance(text, str) and text:
+                texts.append(text)
         size += records.size
         is_bad = any(isinstance(text, Bad) for text in records.columns[0])  # and perhaps endless
         if len(texts) >= _ENOUGH_DOCUMENTS or size >= _ENOUGH_BYTES or is_bad:
@@ -79,6 +91,12 @@ def refuse_ambiguous_text(corpus: Corpus, tokenizer: FrozenTokenizer) -> None:
         if texts:  # which stand for their whole file
             total += file.size
             spelling += file.size * len(found) / len(texts)
+    if corpus.reading.chat and spelling > total / 10:
+        raise UsageError(
+            f"In many of the first conversations the assistant spells special tokens, such as "
+            f"{example}. Give --special-tokens keep to make them those tokens in every message, or "
+            "--special-tokens text to tokenize them as ordinary text."
+        )
     if spelling > total / 2:
         raise UsageError(
             f"Most of the first documents spell special tokens, such as {example}. Give "

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from apache_beam.coders.typecoders import registry
 
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.batches import PROVENANCE, Documents, Position, TokenizedDocument, Tokens
 from tokenbeam.core.ledger import Ledger
 from tokenbeam.core.ragged import Ragged
@@ -29,6 +30,8 @@ def _pack(value: Any) -> Any:
         code = _LEDGER if isinstance(value, Ledger) else _TUPLE
         return msgspec.msgpack.Ext(code, msgspec.msgpack.encode(value))
     if isinstance(value, dict) and value:  # users' own fields, which may be of any type
+        return msgspec.msgpack.Ext(_FIELDS, pickle.dumps(value))
+    if isinstance(value, list) and value and isinstance(value[0], Conversation):
         return msgspec.msgpack.Ext(_FIELDS, pickle.dumps(value))
     return value
 

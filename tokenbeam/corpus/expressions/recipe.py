@@ -1,4 +1,4 @@
-"""Applies a job's condition and template to the records that a scan reads."""
+"""Applies a job's condition, and its template or chat layouts, to the records that a scan reads."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.options import Reading
+from tokenbeam.corpus.conversations import ChatLayouts, text_of
 from tokenbeam.corpus.expressions.template import Template
 from tokenbeam.corpus.expressions.values import Cell, plain
 from tokenbeam.corpus.filetypes.scan import FILTERED, Bad, Records, Scan
@@ -34,7 +36,7 @@ class Recipe:
     """`fields` are what a scan must read: the one it needs most, the kept ones, and the rest.
 
     `tested` are those that the condition takes from the file. With a template, its `text` is the
-    built text.
+    built text, and for a conversation what its messages say.
     """
 
     def __init__(self, reading: Reading) -> None:
@@ -42,11 +44,13 @@ class Recipe:
         self.template = None if reading.template is None else Template(reading.template)
         self.tested = self.condition.fields if self.condition else ()
         self.filled = self.template.fields if self.template else ()
+        self.layouts = ChatLayouts(reading) if reading.chat else None
+        built_from = self.layouts.fields if self.layouts else self.filled
         first = reading.text_field
-        if self.template:
+        if built_from:
             self.tested = tuple(name for name in self.tested if name != "text")
-            first = first if first in self.filled else self.filled[0]
-        self._others = [n for n in dict.fromkeys(self.filled + self.tested) if n != first]
+            first = first if first in built_from else built_from[0]
+        self._others = [n for n in dict.fromkeys(built_from + self.tested) if n != first]
         self._kept = len(reading.extra_fields)
         self.fields = (first, *reading.extra_fields, *self._others)
 
@@ -70,16 +74,18 @@ class Recipe:
             first = None
         elif isinstance(first, Bad) and not scan.type.read_columns:  # so no field could be read
             return first
-        record = dict(zip(self._others, map(plain, values[1:])))
+        record = {name: one and plain(one) for name, one in zip(self._others, values[1:])}
         record[self.fields[0]] = plain(first)
         if self.template:
             text = self.template.fill(record)
+        elif self.layouts:
+            text = self.layouts.read(record, scan.type.has_types, bool(scan.type.read_columns))
         if self.condition is None:
             return text
         if not scan.type.has_types:
             record = {name: Cell(cell) if cell else None for name, cell in record.items()}
-        if self.template:
-            record["text"] = text
+        if self.template or self.layouts:
+            record["text"] = text_of(text) if isinstance(text, Conversation) else text
         verdict = self.condition.keeps(record)
         if isinstance(verdict, Bad):
             return verdict
@@ -94,4 +100,5 @@ class Recipe:
 
 @functools.lru_cache(16)
 def recipe_of(reading: Reading) -> Recipe | None:
-    return None if reading.where is None and reading.template is None else Recipe(reading)
+    is_plain = reading.where is None and reading.template is None and not reading.chat
+    return None if is_plain else Recipe(reading)

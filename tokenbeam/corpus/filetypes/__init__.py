@@ -32,9 +32,11 @@ def get_file_type(name: str) -> FileType:
 
 
 def records_of(scan: Scan) -> Iterator[Records]:
-    """With the condition and the template applied, if there are any."""
+    """With the condition and the template applied. For chat, each text is a `Conversation`."""
     if scan.recipe is None:
         return scan.type.read(scan)
+    if not scan.type.has_fields and scan.reading.chat:
+        raise UsageError(f"{scan.file.uri} is plain text, so --chat finds no conversations in it.")
     if not scan.type.has_fields and scan.fields[0] != scan.reading.text_field:
         raise UsageError(f"{scan.file.uri} is plain text, so --template has only {{text}} for it.")
     return (scan.recipe.apply(records, scan) for records in scan.type.read(scan))

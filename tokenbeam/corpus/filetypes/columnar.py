@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenbeam.core.ragged import Array, from_arrow
+from tokenbeam.core.ragged import Array, bounds_of, from_arrow
 from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.scan import BLOCK, NOT_UTF8, Records, Scan, missing
 from tokenbeam.errors import TokenbeamError
@@ -37,7 +37,7 @@ def _opened(scan: Scan) -> Iterator[Stream]:
 
 
 def _path(schema: pa.Schema, field: str, scan: Scan) -> list[str] | None:
-    """The steps to a field. Only the text must be there."""
+    """The steps to a field, if it is there."""
     for steps in (field.split("."), [field]):
         kind = pa.struct(list(schema))
         for step in steps:
@@ -47,9 +47,6 @@ def _path(schema: pa.Schema, field: str, scan: Scan) -> list[str] | None:
             kind = kind.field(step).type if count else None
         if kind is not None:
             return steps
-    if field == scan.fields[0]:
-        detail = missing(field, schema.names).detail
-        raise TokenbeamError(f"{scan.file.uri}: {detail}. {scan.advice}.")
     return None
 
 
@@ -59,6 +56,9 @@ def _outline(fields: Iterable[pa.Field]) -> dict[str, Any]:
 
 def _paths(schema: pa.Schema, scan: Scan) -> list[list[str] | None]:
     scan.note_names(_outline(schema))
+    if not any(_path(schema, field, scan) for field in scan.needed):
+        detail = missing(scan.fields[0], schema.names).detail
+        raise TokenbeamError(f"{scan.file.uri}: {detail}. {scan.advice}.")
     return [_path(schema, field, scan) for field in scan.fields]
 
 
@@ -188,14 +188,19 @@ def _row_sizes(column: pa.Array) -> Array:
         return sizes[_filled(column.indices, -1)]
     if _is_text(column.type):
         return _filled(pc.binary_length(_as_bytes(column)), 0)
-    if hasattr(column, "value_lengths"):
-        return 4 * _filled(column.value_lengths(), 0)
+    if pa.types.is_struct(column.type):
+        return sum(map(_row_sizes, column.flatten()), np.zeros(len(column), np.int64))
+    if hasattr(column, "value_lengths") and not pa.types.is_map(column.type):
+        lengths = _filled(column.value_lengths(), 0)
+        if pa.types.is_primitive(column.type.value_type):
+            return 4 * lengths
+        return np.diff(bounds_of(_row_sizes(column.flatten()))[bounds_of(lengths)])
     return np.zeros(len(column), np.int64)
 
 
 def _text_columns(columns: list[pa.Array], scan: Scan) -> list[pa.Array]:
     """Those that the size of a document goes by."""
-    return columns[:1] if scan.reading.template is None else columns
+    return columns if scan.reading.chat or scan.reading.template is not None else columns[:1]
 
 
 def _cut(scan: Scan, batches: Slices) -> Slices:

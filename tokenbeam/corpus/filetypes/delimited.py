@@ -73,7 +73,7 @@ def _header(
         for separator in dict.fromkeys(usual + SEPARATORS):
             dialect = Dialect.of(line, separator, has_quoting)
             names = dialect.cells(line)
-            if columns_named(names, field):
+            if any(columns_named(names, needed) for needed in scan.needed):
                 if earlier := header_above(source.lines[:-1], line, dialect):
                     raise source.broken(
                         f"{missing(field, earlier).detail}. {scan.advice}. Or, if line "
@@ -104,7 +104,7 @@ def _rows(scan: Scan, usual: str) -> Iterator[Record]:
     columns, width = [_column(source, header, field) for field in scan.fields], width_of(header)
     matched = [field for field, column in zip(scan.fields, columns) if column is not None]
     scan.note_names(dict.fromkeys(header + matched))
-    quotes = Quotes(dialect, header, columns[0] or 0)
+    quotes = Quotes(dialect, header, next(column for column in columns if column is not None))
     is_quoted = header != dialect._replace(has_quoting=False).cells(source.lines[-1])
     quotes.is_settled = is_quoted or scan.reading.quoting is not None
 

@@ -56,13 +56,14 @@ def field_of(record: Any, field: str, default: Any = None) -> Any:
     return value
 
 
-def values_of(record: Any, fields: Sequence[str]) -> list[Any]:
+def values_of(record: Any, fields: Sequence[str], needed: Sequence[str] = ()) -> list[Any]:
+    """Neither the first field nor any of `needed` may have two values."""
     if not isinstance(record, dict):
         bad = Bad("not_a_record", f"the record is a {type(record).__name__}, not an object")
         return [bad, *[None] * (len(fields) - 1)]
     text = field_of(record, fields[0], _ABSENT)
-    if _is_repeated(record, fields[0]):
-        text = Bad("repeated_field", f"the record has two different values for {fields[0]!r}")
+    if repeated := [field for field in needed or fields[:1] if _is_repeated(record, field)]:
+        text = Bad("repeated_field", f"the record has two different values for {repeated[0]!r}")
     elif text is _ABSENT:
         text = missing(fields[0], record)
     return [text, *(field_of(record, field) for field in fields[1:])]
@@ -76,6 +77,7 @@ class _Counted(abc.ABC):  # noqa: B024
 
 
 _Counted.register(str)
+_Counted.register(list)
 _Counted.register(type(None))
 
 
@@ -95,12 +97,20 @@ def _struct(
 
 
 @functools.cache
-def strict_parser(fields: tuple[str, ...]) -> Callable[[list[bytes]], list[list[Any]]]:
-    """Parses well-formed lines into columns without building their other fields."""
+def strict_parser(
+    fields: tuple[str, ...], needed: tuple[str, ...]
+) -> Callable[[list[bytes]], list[list[Any]]]:
+    """Parses well-formed lines into columns without building their other fields.
+
+    Where several fields are `needed`, a record may lack any of them.
+    """
     paths = [tuple(field.split(".")) for field in fields]
     slots = {key: f"f{i}" for i, key in enumerate(chain(*paths))}
-    optional = [field for field in fields[1:] if field != paths[0][0]]
-    kind = _struct(dict.fromkeys(paths, Any) | {paths[0]: _Counted}, slots, optional)
+    has_choice = len(needed) > 1
+    optional = [field for field in fields if has_choice or field != paths[0][0]]
+    counted = [fields.index(field) for field in needed]
+    kinds = dict.fromkeys(paths, Any) | {paths[i]: _Counted for i in counted}
+    kind = _struct(kinds, slots, optional)
     getters = [attrgetter(".".join(slots[key] for key in path)) for path in paths]
 
     def parse(lines: list[bytes]) -> list[list[Any]]:
@@ -111,8 +121,15 @@ def strict_parser(fields: tuple[str, ...]) -> Callable[[list[bytes]], list[list[
             return text
 
         records = list(map(msgspec.json.Decoder(kind, dec_hook=count).decode, lines))
-        if len(texts) != len(lines):
+        first = list(map(getters[0], records)) if has_choice else texts
+        columns = [first, *(list(map(getter, records)) for getter in getters[1:])]
+        if has_choice:
+            given = sum(len(lines) - columns[i].count(None) for i in counted)
+            is_repeated = len(texts) - texts.count(None) != given
+        else:
+            is_repeated = len(texts) != len(lines)
+        if is_repeated:
             raise ValueError("a record has its text twice")
-        return [texts, *(list(map(getter, records)) for getter in getters[1:])]
+        return columns
 
     return parse

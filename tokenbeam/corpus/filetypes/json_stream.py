@@ -114,7 +114,8 @@ class RecordStream:
             if not text.grow():
                 raise self._broken(problem)
         self._scan.note_names(value)
-        record = Record(self._row, self._offset, end - text.at, values_of(value, self._scan.fields))
+        values = values_of(value, self._scan.fields, self._scan.needed)
+        record = Record(self._row, self._offset, end - text.at, values)
         self._offset += record.size
         text.at = end
         return record

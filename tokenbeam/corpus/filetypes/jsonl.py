@@ -27,7 +27,7 @@ def _parse_one(line: bytes, scan: Scan) -> list[Any]:
     try:
         record = LENIENT.decode(line.decode("utf-8-sig"))
         scan.note_names(record)
-        return values_of(record, scan.fields)
+        return values_of(record, scan.fields, scan.needed)
     except UnicodeDecodeError:
         return scan.only(NOT_UTF8)
     except RecursionError:
@@ -44,7 +44,7 @@ def _parse_one(line: bytes, scan: Scan) -> list[Any]:
 
 def _parse_each(lines: list[bytes], scan: Scan) -> Iterator[tuple[int, list[Any]]]:
     """The number and the values of each line that is not blank."""
-    parse, limit = strict_parser(scan.fields), scan.reading.max_document_bytes
+    parse, limit = strict_parser(scan.fields, scan.needed), scan.reading.max_document_bytes
     for i, line in enumerate(lines):
         size = len(line) - 1 if line.endswith(b"\n") else len(line)
         if size > limit:
@@ -63,7 +63,7 @@ def _parse_each(lines: list[bytes], scan: Scan) -> Iterator[tuple[int, list[Any]
 def _records(lines: list[bytes], row: int, offsets: list[int], size: int, scan: Scan) -> Records:
     if size <= scan.reading.max_document_bytes and scan.names is None:
         with contextlib.suppress(*REFUSED):
-            columns = strict_parser(scan.fields)(lines)
+            columns = strict_parser(scan.fields, scan.needed)(lines)
             return Records(columns, range(row, row + len(lines)), offsets, size)
     parsed = dict(_parse_each(lines, scan))
     columns = [[values[n] for values in parsed.values()] for n in range(len(scan.fields))]

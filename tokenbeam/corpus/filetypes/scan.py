@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from isal import igzip_lib
 
-from tokenbeam.core.options import Reading
+from tokenbeam.core.options import CHAT_LAYOUTS, Reading
 from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.content import HEAD, is_binary, other_format
 from tokenbeam.errors import TokenbeamError, listed
@@ -25,6 +25,7 @@ else:
     from backports import zstd
 
 BLOCK = 1 << 18
+CHAT_ADVICE = " (to read conversations, pass --chat)"
 
 # Beam's readers, and the file classes of bz2 and lzma, pass over some kinds of damage in silence.
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
@@ -44,7 +45,11 @@ class Bad(msgspec.Struct):
 
 
 def missing(field: str, seen: Iterable[object]) -> Bad:
-    return Bad("missing_field", f"there is no field {field!r}, only: {listed(map(repr, seen), 30)}")
+    names = list(seen)
+    detail = f"there is no field {field!r}, only: {listed(map(repr, names), 30)}"
+    if field == "text" and any(set(fields) <= set(names) for fields in CHAT_LAYOUTS.values()):
+        detail += CHAT_ADVICE
+    return Bad("missing_field", detail)
 
 
 def too_large(limit: int) -> Bad:
@@ -151,6 +156,13 @@ class Scan:
     def rows_are_lines(self) -> bool:
         """Whether the rows of the records so far are line numbers, and not record numbers."""
         return self.lines > 0
+
+    @property
+    def needed(self) -> tuple[str, ...]:
+        """The fields of which a file must have one. The first is the first of `fields`."""
+        return (
+            self.recipe.layouts.needed if self.recipe and self.recipe.layouts else self.fields[:1]
+        )
 
     @property
     def advice(self) -> str:

@@ -15,15 +15,15 @@ _EXCERPT = 300  # characters
 
 
 def decontaminate(
-    batch: Documents, benchmarks: Benchmarks, is_held_out: Callable[[str], bool]
+    batch: Documents, benchmarks: Benchmarks, is_held_out: Callable[[Documents], bool]
 ) -> Documents:
-    """`is_held_out` tells whether a text of `train` will later move to `val`."""
+    """`is_held_out` tells whether a batch's one document will later move to `val`."""
     if batch.split != "train":
         return batch
     unwanted, removed = np.zeros(len(batch), bool), []
     for number, match in search(benchmarks.index, batch.texts).items():
         text = batch.texts[number]
-        if is_held_out(text):
+        if is_held_out(batch.take(np.array([number]))):
             continue
         unit, source, row = batch.provenance[["unit", "source", "row"]][number].tolist()
         file, item = benchmarks.places[match.passage].tolist()
