@@ -26,6 +26,7 @@ else:
 ROOT = Path(__file__).resolve().parent.parent / "build" / "bench"
 FILES = 24
 MB = 1_000_000
+TALK = 1600  # characters in a conversation
 
 
 def line_of(text: str) -> bytes:
@@ -75,6 +76,21 @@ def installed_text() -> Path:
         _deal((line_of(text) for text in texts if text and "<|endoftext|>" not in text), folder, 1)
 
     return _made(ROOT / "installed", make)
+
+
+def _conversations(path: Path) -> Iterator[bytes]:
+    """Each is 1,600 characters of a document, cut into one to three questions and their answers."""
+    chance = random.Random(0)
+    for text in texts_in([path]):
+        for start in range(0, len(text) - TALK + 1, TALK):
+            passage, size = text[start : start + TALK], -(-TALK // chance.randint(1, 3))
+            if "<|" in passage or "think>" in passage:
+                continue  # the peer would read it as a special token, and the totals would differ
+            messages = []
+            for turn in (passage[at : at + size] for at in range(0, TALK, size)):
+                messages.append({"role": "user", "content": turn[: size // 4]})
+                messages.append({"role": "assistant", "content": turn[size // 4 :]})
+            yield json.dumps({"messages": messages}, ensure_ascii=False).encode() + b"\n"
 
 
 def _table(source: Path) -> pa.Table:
@@ -170,6 +186,23 @@ class Inputs:
             for at in range(0, len(text), length)
         )
         return _made(self.folder / f"short-{length}", lambda f: _deal(map(line_of, pieces), f))
+
+    def conversations(self, count: int) -> Path:
+        """Distinct ones, from each kind of text in turn. A small corpus gives fewer."""
+
+        def make(folder: Path) -> None:
+            lines: dict[bytes, None] = {}
+            for some in itertools.zip_longest(*map(_conversations, self.kinds)):
+                lines |= dict.fromkeys(filter(None, some))
+                if len(lines) >= count:
+                    break
+            _deal(itertools.islice(lines, count), folder)
+
+        return _made(self.folder / f"conversations-{count}", make)
+
+    def every_tenth(self, source: Path) -> Path:
+        lines = itertools.islice(_lines(files_of(source)), 0, None, 10)
+        return _made(self.folder / f"{source.name}-tenth", lambda folder: _deal(lines, folder))
 
     def test_items(self, count: int = 50_000) -> Path:
         """Passages of the corpus, with their words reversed in all but one in 5,000."""

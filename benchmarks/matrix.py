@@ -332,6 +332,41 @@ def selection_peers(inputs: Inputs) -> Tables:
     )
 
 
+def chat(inputs: Inputs, count: int = 200_000) -> Tables:
+    """The peer needs a template's tagged twin, whose text and mask differ a little from its own.
+
+    It gets a tenth of the conversations, and with the twin our totals for those must equal its.
+    """
+    folder, script = ROOT.with_name("bench-envs") / "chat", Path(__file__).with_name("chat_peer.py")
+    python = environment_from_pypi(folder, ["datasets", "transformers", "jinja2"])
+    environment_from_pypi(folder, ["--no-deps", "trl"])  # for its templates alone
+    templates = next(folder.glob("lib/*/site-packages/trl/chat_templates"))
+    talks, tokenizer = inputs.conversations(count), assets.ROOT / "smollm2"
+    tenth = inputs.every_tenth(talks)
+
+    def ours(name: str, text: Path, *options: object) -> Case:
+        words = ["tokenize", text, "--chat", "--tokenizer", tokenizer, "--format", "parquet"]
+        return Case(name, [TOKENBEAM, *words, *options, "--output", OUT, "--json"], text)
+
+    for name, options in (
+        ("SmolLM2", []),
+        ("Qwen3", ["--chat-template", templates / "qwen3.jinja"]),
+    ):
+        twin = templates / f"{name.lower()}_training.jinja"
+        peer = [python, "-P", script, tokenizer, twin, tenth, OUT]
+        stock = ours("tokenbeam, a tenth", tenth, *options)
+        stock.agrees = False
+        yield (
+            f"Conversations, with {name}'s template",
+            [
+                ours("tokenbeam", talks, *options),
+                Case("datasets.map, a tenth, tagged twin, without start-up", peer, tenth),
+                ours("tokenbeam, a tenth, tagged twin", tenth, "--chat-template", twin),
+                stock,
+            ],
+        )
+
+
 GROUPS: dict[str, Callable[[Inputs], Tables]] = {
     group.__name__: group
     for group in (
@@ -349,5 +384,6 @@ GROUPS: dict[str, Callable[[Inputs], Tables]] = {
         transforms,
         selection,
         selection_peers,
+        chat,
     )
 }

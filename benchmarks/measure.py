@@ -27,7 +27,7 @@ ENVIRONMENT["TIKTOKEN_CACHE_DIR"] = str(TIKTOKEN_CACHE)
 
 @dataclasses.dataclass
 class Case:
-    """A command that prints JSON. Those of one `text` must print the same total, if any."""
+    """A command that prints JSON. Those of one `text` must print the same totals, if any."""
 
     name: str
     command: Sequence[object]
@@ -42,6 +42,7 @@ class Run:
     cpu_seconds: float
     memory: int
     tokens: int | None
+    trained_tokens: int | None
 
 
 def _memory(process: psutil.Process) -> int:
@@ -74,8 +75,16 @@ def run(command: Sequence[object], watch_memory: bool = False) -> Run:
         if status:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{err.read().decode()}")
         result = json.loads(out.read() or "{}")
-    tokens = result.get("tokens") or result.get("splits", {}).get("train", {}).get("tokens")
-    return Run(result.get("seconds", seconds), _cpu_seconds() - cpu, peak, tokens)
+    totals = result if result.get("tokens") else result.get("splits", {}).get("train", {})
+    tokens, trained = totals.get("tokens"), totals.get("trained_tokens")
+    return Run(result.get("seconds", seconds), _cpu_seconds() - cpu, peak, tokens, trained)
+
+
+def _totals(one: Run) -> str:
+    if not one.tokens:
+        return ""
+    trained = "" if one.trained_tokens is None else f" ({one.trained_tokens:,} trained)"
+    return f"{one.tokens:,}{trained}"
 
 
 def compare(title: str, cases: Sequence[Case], rounds: int) -> bool:
@@ -101,11 +110,8 @@ def compare(title: str, cases: Sequence[Case], rounds: int) -> bool:
         seconds = statistics.median(times)
         base = base or seconds / size
         busy = statistics.median(one.cpu_seconds / one.seconds for one in runs)
-        differs = (
-            case.agrees
-            and first.tokens
-            and totals.setdefault(case.text, first.tokens) != first.tokens
-        )
+        found = _totals(first)
+        differs = case.agrees and found and totals.setdefault(case.text, found) != found
         agree = agree and not differs
         cells = [
             case.name,
@@ -114,7 +120,7 @@ def compare(title: str, cases: Sequence[Case], rounds: int) -> bool:
             f"{seconds / size / base:.2f}",
             f"{busy:.1f}",
             f"{first.memory / 1e9:.2f}",
-            f"{first.tokens:,}{' DIFFERS' * bool(differs)}" if first.tokens else "",
+            f"{found} DIFFERS" if differs else found,
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
     return agree
