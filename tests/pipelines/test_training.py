@@ -33,7 +33,7 @@ def shell_words(text):
 
 
 def test_the_page_has_every_format():
-    assert set(re.findall(r"--format (\w+)", PAGE)) == set(FORMATS)
+    assert set(re.findall(r"--format ([\w-]+)", PAGE)) == set(FORMATS)
     assert len(RECIPES) == len(FORMATS) + 1  # and one without --format
 
 

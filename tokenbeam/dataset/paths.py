@@ -2,6 +2,7 @@
 
 from tokenbeam.core.options import Layout
 from tokenbeam.formats import get_format
+from tokenbeam.formats.base import Format
 
 CLAIM = ".tokenbeam-claim.json"
 WORK = ".tokenbeam-work"
@@ -9,7 +10,14 @@ WORK = ".tokenbeam-work"
 
 def shard_path(layout: Layout, split: str, number: int, count: int) -> str:
     format = get_format(layout.format)
-    return format.path(layout.name or format.prefix or "", split, number, count)
+    path = format.masked_path if layout.is_masked else format.path
+    return path(layout.name or format.prefix or "", split, number, count)
+
+
+def sidecar_paths(format: Format, layout: Layout, shard: str) -> list[str]:
+    """The files that a trainer reads with a shard. Those of its mask come last."""
+    masks = format.mask_sidecars(shard) if layout.is_masked else []
+    return [*format.sidecars(shard, layout), *masks]
 
 
 def index_path(split: str, number: int | None) -> str:
@@ -35,7 +43,7 @@ def split_paths(layout: Layout, split: str, segments: int, remainder: bool) -> l
     shards = list(dict.fromkeys(shard_path(layout, split, n, segments) for n in range(segments)))
     return [
         *shards,
-        *(sidecar for shard in shards for sidecar in format.sidecars(shard, layout)),
+        *(sidecar for shard in shards for sidecar in sidecar_paths(format, layout, shard)),
         *(index_path(split, number) for number in range(segments)),
         *(mask for number in range(segments) for mask in mask_paths(layout, split, number)),
         *([remainder_path(split), index_path(split, None)] if remainder else []),

@@ -95,7 +95,9 @@ class Dataset:
     def format_of(self, shard_number: int) -> Format:
         """A split's remainder is bare tokens, whatever the dataset's format."""
         is_remainder = self.shards[shard_number] is self.manifest.splits[self.split].remainder
-        return BARE if is_remainder else get_format(self.manifest.format)
+        if is_remainder:
+            return BARE
+        return get_format(self.manifest.format).for_layout(self.manifest.options)
 
     def _open(self, number: int) -> TokenFile:
         shard = self.shards[number]

@@ -47,7 +47,9 @@ class _Block(NamedTuple):
 class RowReader:
     def __init__(self, dataset: Dataset, seq_len: int) -> None:
         self._dataset, self._seq_len = dataset, seq_len
-        self._is_flat = get_format(dataset.manifest.format).is_flat
+        self._is_flat = (
+            get_format(dataset.manifest.format).for_layout(dataset.manifest.options).is_flat
+        )
         block_tokens = _FLAT_BLOCK_TOKENS if self._is_flat else _DECODED_BLOCK_TOKENS
         self.count = dataset.num_tokens // seq_len
         self.block_rows = min(max(1, block_tokens // seq_len), _MOST_BLOCK_ROWS)

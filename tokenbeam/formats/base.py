@@ -80,6 +80,10 @@ class Format:
     single_file = False  # a split's segments are joined into one file
     is_flat = True  # the tokens are the end of the file, as they lie in memory
 
+    def for_layout(self, layout: Layout) -> "Format":
+        """What writes and opens the shards, for a format that has several kinds of them."""
+        return self
+
     def dtype(self, vocab_size: int) -> str:
         return "uint16" if vocab_size <= 1 << 16 else "uint32"
 
@@ -112,6 +116,18 @@ class Format:
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         """The name of shard `number` of a split's `count`, from the dataset's folder."""
         raise NotImplementedError
+
+    def masked_path(self, prefix: str, split: str, number: int, count: int) -> str:
+        """The same where there is a mask. Settings made for plain shards must not find it."""
+        return self.path(prefix, split, number, count)
+
+    def mask_sidecars(self, path: str) -> list[str]:
+        """Any file for a shard's mask. The writer fills it, with a 0 or 1 byte for each token."""
+        return []
+
+    def mask_header(self, shard: ShardInfo) -> bytes:
+        """What comes before those bytes."""
+        return b""
 
     def sidecars(self, path: str, layout: Layout) -> list[str]:
         """The files that go with a shard."""

@@ -10,6 +10,7 @@ from tokenbeam.storage import Sink
 
 _SI_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 _COPIED_TOKENIZER = "./tokenizer"
+_MASKED = "-masked"  # ends a split's folder, so that nanotron's settings for plain shards fail
 
 
 def _metric(count: int) -> str:
@@ -39,10 +40,25 @@ def _token_bytes(manifest: Manifest) -> int:
 
 class Datatrove(Format):
     trainer = "nanotron"
-    claims = r"[^/]+/[^/]*\.ds(\.index|\.metadata)?"
+    claims = r"[^/]+/[^/]*\.ds(\.index|\.metadata|\.loss)?"
+    takes_mask = True  # datatrove's own tools do, though nanotron does not
+
+    def notes(self, manifest: Manifest) -> list[str]:
+        if not manifest.options.is_masked:
+            return []
+        return [
+            "The masks are in datatrove's .loss files, which nanotron does not read: it would "
+            "train on the prompts too. Use a loader that reads them."
+        ]
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}/{number:05d}_{prefix}.ds"
+
+    def masked_path(self, prefix: str, split: str, number: int, count: int) -> str:
+        return self.path(prefix, split + _MASKED, number, count)
+
+    def mask_sidecars(self, path: str) -> list[str]:
+        return [f"{path}.loss"]
 
     def sidecars(self, path: str, layout: Layout) -> list[str]:
         return [f"{path}.index"]
@@ -55,13 +71,16 @@ class Datatrove(Format):
         counts: dict[str, int] = {}
         for name, split in manifest.splits.items():
             counts |= {shard.path: shard.tokens for shard in split.shards}
-            counts[f"{name}/{manifest.options.name or self.prefix}.ds"] = split.tokens
+            place = name + _MASKED if manifest.options.is_masked else name
+            counts[f"{place}/{manifest.options.name or self.prefix}.ds"] = split.tokens
         return {
             f"{path}.metadata": f"{first}\n{n}\n{_metric(n)}".encode() for path, n in counts.items()
         }
 
     def recipe(self, manifest: Manifest, folder: str) -> list[str]:
         """nanotron looks for the metadata on a disk alone, so the settings repeat what it says."""
+        if manifest.options.is_masked:
+            return []
         tokenizer, vocab_size = _tokenizer_name(manifest, folder), manifest.tokenizer.vocab_size
         steps = []
         if tokenizer == _COPIED_TOKENIZER:

@@ -1,6 +1,7 @@
 """One-dimensional NumPy files, as build-nanogpt loads them."""
 
 import io
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,20 @@ from tokenbeam.formats.recipes import has_shards, literal
 _MODEL_VOCABULARY = 50304  # as train_gpt2.py has it
 
 
+def _header(dtype: np.dtype[Any], count: int) -> bytes:
+    buffer = io.BytesIO()
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": (count,)}
+    np.lib.format.write_array_header_1_0(buffer, fields)
+    return buffer.getvalue()
+
+
 class Npy(Format):
     trainer = "build-nanogpt"
-    claims = rf"({HELD_OUT}/)?[^/]*(train|val|_\d{{6}})[^/]*\.npy"
+    claims = (
+        rf"({HELD_OUT}/)?[^/]*(train|val|_\d{{6}})[^/]*\.npy"
+        r"|[^/]+/[^/]*-\d{6}\.(tokens|mask)\.npy"
+    )
+    takes_mask = True  # for our own loader
     reads_buckets = False
 
     def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
@@ -31,6 +43,8 @@ class Npy(Format):
                 )
 
     def recipe(self, manifest: Manifest, folder: str) -> list[str]:
+        if manifest.options.is_masked:
+            return []  # build-nanogpt reads no mask, so the summary shows the loader
         # This is the default format, so what concerns build-nanogpt alone is here and not a note.
         lines = ["# In train_gpt2.py:", f"data_root = {literal(folder)}"]
         if manifest.tokenizer.vocab_size > _MODEL_VOCABULARY:
@@ -42,8 +56,15 @@ class Npy(Format):
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return set_apart(split, f"{prefix}_{split}_{number:06d}.npy")
 
+    def masked_path(self, prefix: str, split: str, number: int, count: int) -> str:
+        """build-nanogpt wants files that are named for their split, and so stops at these."""
+        return f"{split}/{prefix}-{number:06d}.tokens.npy"
+
+    def mask_sidecars(self, path: str) -> list[str]:
+        return [path.removesuffix(".tokens.npy") + ".mask.npy"]
+
     def header(self, shard: ShardInfo) -> bytes:
-        buffer = io.BytesIO()
-        fields = {"descr": shard.dtype.str, "fortran_order": False, "shape": (shard.tokens,)}
-        np.lib.format.write_array_header_1_0(buffer, fields)
-        return buffer.getvalue()
+        return _header(shard.dtype, shard.tokens)
+
+    def mask_header(self, shard: ShardInfo) -> bytes:
+        return _header(np.dtype(bool), shard.tokens)

@@ -42,10 +42,16 @@ def _csv_rows(
 class Olmo(Format):
     trainer = "OLMo"
     prefix = "part"
-    claims = r"[^/]+/[^/]*-\d{5}\.(npy|csv\.gz)"
+    claims = r"[^/]+/([^/]*-|(token_ids|labels_mask)_[^/]*_)\d{5}\.(npy|csv\.gz)"
+    takes_mask = True
 
     def notes(self, manifest: Manifest) -> list[str]:
-        if manifest.marker_counts.after:
+        if manifest.options.train_on and not manifest.options.seq_len:
+            return [
+                "OLMo cuts a conversation that is longer than its sequence_length. "
+                "With --seq-len, none is."
+            ]
+        if manifest.marker_counts.after or manifest.options.train_on:
             return []
         return ["OLMo finds the documents of local files by EOS, and these do not end in it."]
 
@@ -53,11 +59,24 @@ class Olmo(Format):
         info, split = manifest.tokenizer, main_split(manifest.splits)
         pad_id = info.eos_id if info.pad_id is None else info.pad_id
         ids = f"vocab_size={info.vocab_size}, eos_token_id={info.eos_id}, pad_token_id={pad_id}"
+        config, patterns, settings = "NumpyFSLDatasetConfig", {"paths": "*.npy"}, []
+        if manifest.options.is_masked:
+            patterns = {"paths": "token_ids_*.npy", "label_mask_paths": "labels_mask_*.npy"}
+        if manifest.options.train_on:
+            config = "NumpyPackedFSLDatasetConfig"
+            settings = [
+                "    use_array_if_local=False,  # or else each EOS would end a conversation",
+                "    generate_doc_lengths=True,",
+            ]
         return [
-            "from olmo_core.data import NumpyDatasetDType, NumpyFSLDatasetConfig, TokenizerConfig",
+            f"from olmo_core.data import NumpyDatasetDType, {config}, TokenizerConfig",
             "",
-            "dataset = NumpyFSLDatasetConfig(",
-            f"    paths=[{literal(f'{folder}/{split}/*.npy')}],",
+            f"dataset = {config}(",
+            *(
+                f"    {key}=[{literal(f'{folder}/{split}/{glob}')}],"
+                for key, glob in patterns.items()
+            ),
+            *settings,
             "    expand_glob=True,",
             f"    dtype=NumpyDatasetDType.{manifest.dtype},",
             f"    tokenizer=TokenizerConfig({ids}),",
@@ -68,6 +87,13 @@ class Olmo(Format):
 
     def path(self, prefix: str, split: str, number: int, count: int) -> str:
         return f"{split}/{prefix}-0-{number:05d}.npy"
+
+    def masked_path(self, prefix: str, split: str, number: int, count: int) -> str:
+        """As open-instruct names them."""
+        return f"{split}/token_ids_{prefix}_{number:05d}.npy"
+
+    def mask_sidecars(self, path: str) -> list[str]:
+        return [path.replace("/token_ids_", "/labels_mask_")]
 
     def sidecars(self, path: str, layout: Layout) -> list[str]:
         return [path.removesuffix(".npy") + ".csv.gz"]

@@ -23,21 +23,27 @@ _ENCODING = {"labels.list.element": "DELTA_BINARY_PACKED"}
 _COMPRESSION = {"position_ids.list.element": "zstd"}
 
 
-class _ParquetTokens:
+class ParquetTokens:
     def __init__(self, file: storage.File, tokens: int) -> None:
         self._file = file
         with storage.Stream(file) as stream:
             self._footer = pq.read_metadata(stream)
         groups = map(self._footer.row_group, range(self._footer.num_row_groups))
-        self._starts = bounds_of([group.column(0).num_values for group in groups]).tolist()
+        self._starts = bounds_of(list(map(self._count, groups))).tolist()
         if self._starts[-1] != tokens:
             raise TokenbeamError(f"{file.uri} has {self._starts[-1]:,} tokens, not {tokens:,}.")
+
+    def _count(self, group: pq.RowGroupMetaData) -> int:
+        return int(group.column(0).num_values)
+
+    def _tokens(self, rows: pa.ChunkedArray) -> Array:
+        return from_arrow(pa.chunked_array([chunk.flatten() for chunk in rows.chunks]))
 
     def read(self, first: int, stop: int) -> Array:
         with storage.Stream(self._file) as stream:
             parquet = pq.ParquetFile(stream, metadata=self._footer, pre_buffer=False)
             table = parquet.read_row_groups(range(first, stop), ["input_ids"], use_threads=False)
-        return from_arrow(pa.chunked_array([chunk.flatten() for chunk in table[0].chunks]))
+        return self._tokens(table[0])
 
     def __getitem__(self, range: slice) -> Array:
         first = bisect.bisect_right(self._starts, range.start) - 1
@@ -47,7 +53,7 @@ class _ParquetTokens:
         return tokens[range.start - self._starts[first] : range.stop - self._starts[first]]
 
 
-_read_cached = functools.lru_cache(32)(_ParquetTokens.read)
+_read_cached = functools.lru_cache(32)(ParquetTokens.read)
 
 
 class Parquet(Format):
@@ -82,4 +88,4 @@ class Parquet(Format):
         return parquet_recipe.recipe(manifest, folder)
 
     def open(self, uri: str, shard: Shard, dtype: np.dtype[Any], mapped: bool) -> TokenFile:
-        return _ParquetTokens(storage.File(uri, shard.bytes), shard.tokens)
+        return ParquetTokens(storage.File(uri, shard.bytes), shard.tokens)

@@ -16,22 +16,27 @@ from tokenbeam.core.ragged import Array, bounds_of, from_arrow, runs, to_arrow
 from tokenbeam.formats.base import Page
 
 _GROUP_TOKENS = 1 << 18
-_LIST = pa.list_(pa.field("element", pa.int32(), nullable=False))
+
+
+def list_of(kind: pa.DataType) -> pa.DataType:
+    return pa.list_(pa.field("element", kind, nullable=False))
 
 
 def schema_of(layout: Layout) -> pa.Schema:
     names = ["input_ids", "labels"]
     if layout.seq_len:
         names += ["position_ids", "seq_lengths"]
-    return pa.schema([pa.field(name, _LIST, nullable=False) for name in names])
+    return pa.schema([pa.field(name, list_of(pa.int32()), nullable=False) for name in names])
 
 
-def _lists(values: Array, bounds: Array) -> pa.Array:
+def lists(values: Array, bounds: Array) -> pa.Array:
     offsets = to_arrow(bounds.astype(np.int32))
-    return pa.ListArray.from_arrays(offsets, to_arrow(values), type=_LIST)
+    return pa.ListArray.from_arrays(
+        offsets, to_arrow(values), type=list_of(pa.from_numpy_dtype(values.dtype))
+    )
 
 
-class _Group(msgspec.Struct):
+class RowGroup(msgspec.Struct):
     """The rows of one row group. Bounds count from its first token."""
 
     tokens: Array
@@ -51,13 +56,13 @@ class _Group(msgspec.Struct):
         return labels
 
     def columns(self, layout: Layout) -> list[pa.Array]:
-        columns = [_lists(self.tokens, self.row_bounds), _lists(self.labels(), self.row_bounds)]
+        columns = [lists(self.tokens, self.row_bounds), lists(self.labels(), self.row_bounds)]
         if layout.seq_len:
             bounds = self.piece_bounds.astype(np.int32)
             lengths = np.diff(bounds)
             positions = np.arange(bounds[-1], dtype=np.int32) - np.repeat(bounds[:-1], lengths)
-            columns.append(_lists(positions, self.row_bounds))
-            columns.append(_lists(lengths, np.searchsorted(bounds, self.row_bounds)))
+            columns.append(lists(positions, self.row_bounds))
+            columns.append(lists(lengths, np.searchsorted(bounds, self.row_bounds)))
         return columns
 
 
@@ -87,7 +92,13 @@ class _TokenQueue:
 
 
 def row_groups(layout: Layout, pages: Iterator[Page]) -> Iterator[pa.RecordBatch]:
-    queue, schema = _TokenQueue(), schema_of(layout)
+    schema = schema_of(layout)
+    for group in groups_of(layout, pages):
+        yield pa.RecordBatch.from_arrays(group.columns(layout), schema=schema)
+
+
+def groups_of(layout: Layout, pages: Iterator[Page]) -> Iterator[RowGroup]:
+    queue = _TokenQueue()
     # The pieces of a row that began on an earlier page. Only `concat` has any, so none is padding
     # or has a mask.
     carried = np.empty(0, np.int64)
@@ -102,13 +113,12 @@ def row_groups(layout: Layout, pages: Iterator[Page]) -> Iterator[pa.RecordBatch
         for rows in runs(row_bounds, _GROUP_TOKENS):
             start, stop = row_bounds[rows.start], row_bounds[rows.stop]
             first, last = first_pieces[rows.start], first_pieces[rows.stop]
-            group = _Group(
+            yield RowGroup(
                 tokens=queue.take(stop - start),
                 row_bounds=row_bounds[rows.start : rows.stop + 1] - start,
                 piece_bounds=piece_bounds[first : last + 1] - start,
                 is_padding=is_padding[first:last],
                 trained=None if page.trained is None else page.trained[start:stop],
             )
-            yield pa.RecordBatch.from_arrays(group.columns(layout), schema=schema)
         carried = np.diff(piece_bounds[first_pieces[-1] :])
         queue.end_page()

@@ -14,7 +14,14 @@ from tokenbeam import storage
 from tokenbeam.core import masks, monitor
 from tokenbeam.core.manifest import IndexFile, Shard, Stored
 from tokenbeam.core.ragged import Array, Ragged, bounds_of, from_arrow, to_arrow, view_ranges
-from tokenbeam.dataset.paths import WORK, index_path, mask_paths, remainder_path, shard_path
+from tokenbeam.dataset.paths import (
+    WORK,
+    index_path,
+    mask_paths,
+    remainder_path,
+    shard_path,
+    sidecar_paths,
+)
 from tokenbeam.formats import BARE, index
 from tokenbeam.formats.base import Page, ShardInfo
 from tokenbeam.writer import output
@@ -156,9 +163,10 @@ class ShardWriter:
         if number is None:
             format, path = BARE, remainder_path(split)
         else:
-            format, path = job.format, shard_path(job.layout, split, number, segment.count)
+            format = job.format.for_layout(job.layout)
+            path = shard_path(job.layout, split, number, segment.count)
         own = [index_path(split, number), *mask_paths(job.layout, split, number)]
-        others = [*own, *format.sidecars(path, job.layout)]
+        others = [*own, *sidecar_paths(format, job.layout, path)]
         totals = np.zeros(4, np.int64)  # documents, tokens, their text's bytes, and padding
         key_sums: list[int] = []
         trained_tokens: list[int] = []
@@ -170,7 +178,11 @@ class ShardWriter:
             pages = map(page_of, self._packed_buckets(segment))
             return np.concatenate([from_arrow(page.index["length"]) for page in pages])
 
-        def indexed(writer: pq.ParquetWriter, mask_sinks: list[storage.Sink]) -> Iterator[Page]:
+        def indexed(
+            writer: pq.ParquetWriter,
+            mask_sinks: list[storage.Sink],
+            mask_sidecars: list[storage.Sink],
+        ) -> Iterator[Page]:
             for packed in self._packed_buckets(segment):
                 page = page_of(packed)
                 writer.write_table(page.index)
@@ -179,6 +191,8 @@ class ShardWriter:
                     trained = masks.is_trained(mask)
                     trained_tokens.append(int(np.count_nonzero(trained)))
                     page.trained = trained if job.layout.is_masked else None
+                for sink in mask_sidecars:
+                    sink.write(trained.view(np.uint8))
                 firsts = index.starts_document(page.index)
                 length, source, size = (
                     from_arrow(page.index[c]) for c in ("length", "source", "bytes")
@@ -199,7 +213,11 @@ class ShardWriter:
             index.writer(files[1], self._schema) as writer,
         ):
             main, *sinks = files
-            format.write(info, indexed(writer, sinks[1 : len(own)]), main, *sinks[len(own) :])
+            masks_at = len(own) + len(format.sidecars(path, job.layout))
+            sidecars, mask_sidecars = sinks[len(own) : masks_at], sinks[masks_at:]
+            for sink in mask_sidecars:
+                sink.write(format.mask_header(info))
+            format.write(info, indexed(writer, sinks[1 : len(own)], mask_sidecars), main, *sidecars)
 
         documents, tokens, text_bytes, padding = totals.tolist()
         digest = sinks[0].digest
