@@ -1,18 +1,30 @@
 """What a dry run finds out."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tokenbeam.blend.blend import Blend
+from tokenbeam.chat.batch import tokenize_chat
+from tokenbeam.chat.conversation import Conversation
+from tokenbeam.core import masks
+from tokenbeam.core.batches import Documents, Tokens, provenance
+from tokenbeam.core.ledger import Ledger
 from tokenbeam.core.manifest import Input, PassedOver, Source
+from tokenbeam.core.options import Encoding, Layout
 from tokenbeam.core.origin import UnitOrigin
+from tokenbeam.core.ragged import Ragged
+from tokenbeam.corpus.batcher import repaired_conversation
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of, weight_of
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.markers import Markers
+from tokenbeam.tools.stretches import Stretch, stretches_of
 from tokenbeam.writer.job import Job
 
 _SAMPLED_FILES = 16
@@ -35,29 +47,99 @@ class Preview(msgspec.Struct, kw_only=True):
     format: str | None = None
     dtype: str | None = None
     estimated_bytes: int | None = None
+    train_on: str | None = None  # these three are for conversations
+    estimated_trained_tokens: int | None = None
+    conversation: list[Stretch] | None = None
 
 
-def _estimate(corpus: Corpus, tokenizer: FrozenTokenizer, markers: int) -> int:
-    """Tokens, scaled up from the beginnings of some of the files."""
+class _PlainSample:
+    """Counts the documents and tokens in some records."""
+
+    def __init__(self, tokenizer: FrozenTokenizer, markers: Markers) -> None:
+        self._engine, self._markers = load_engine(tokenizer), markers.count
+
+    def measure(self, values: Sequence[Any]) -> Counter[str]:
+        texts = [text for text in values if isinstance(text, str) and text]
+        tokens = len(self._engine.encode(texts)[0].values) + self._markers * len(texts)
+        return Counter(documents=len(texts), tokens=tokens)
+
+
+class _ChatSample:
+    """Also counts trained tokens, and keeps a conversation to show and the causes of losses."""
+
+    def __init__(self, tokenizer: FrozenTokenizer, encoding: Encoding, layout: Layout) -> None:
+        self._tokenizer, self._encoding, self._layout = tokenizer, encoding, layout
+        self._read, self._ledger = 0, Ledger()
+        self.conversation: list[Stretch] | None = None
+
+    def _tokens(self, conversations: list[Conversation]) -> Tokens:
+        count, layout = len(conversations), self._layout
+        batch = Documents(
+            texts=[""] * count, conversations=conversations, provenance=provenance(count)
+        )
+        tokens = tokenize_chat(
+            batch,
+            self._tokenizer,
+            self._encoding,
+            skip_bad=True,
+            file_of=str,
+            train_on=layout.train_on or "assistant",
+        )
+        return masks.fit(tokens, layout.seq_len, layout.too_long) if layout.seq_len else tokens
+
+    def _keep_one(self, ids: Ragged, trained: Ragged) -> None:
+        """The first with several trained turns, if any has, since that says more of the mask."""
+        several = (n for n in range(len(ids)) if np.count_nonzero(np.diff(trained[n])) > 2)
+        number = next(several, 0)
+        self.conversation = stretches_of(self._tokenizer, ids[number], trained[number])
+
+    def measure(self, values: Sequence[Any]) -> Counter[str]:
+        found = [repaired_conversation(one)[0] for one in values if isinstance(one, Conversation)]
+        if not found:
+            return Counter()
+        tokens = self._tokens(found)
+        self._read, self._ledger = self._read + len(found), self._ledger + tokens.ledger
+        assert tokens.mask is not None
+        trained = masks.is_trained(tokens.mask)
+        if self.conversation is None and len(tokens):
+            self._keep_one(tokens.ids, Ragged(trained, tokens.ids.bounds))
+        return Counter(documents=len(found), tokens=len(trained), trained=int(trained.sum()))
+
+    def notes(self) -> list[str]:
+        skipped, notes = self._ledger.skipped, []
+        if skipped:
+            lost = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+            notes.append(
+                f"Of a sample of {self._read:,} conversations, these are not kept: {lost}."
+            )
+        if "too_long" in skipped and self._layout.too_long != "cut":
+            notes.append("--too-long cut keeps the turns that fit in a row.")
+        if self._ledger.bad:
+            notes.append(f"The first bad conversation: {self._ledger.bad[0].detail}.")
+        return notes
+
+
+def _estimate(corpus: Corpus, sample: _PlainSample | _ChatSample) -> Counter[str]:
+    """What the sample measures, scaled up from the beginnings of some of the files."""
     files = [corpus.file(n) for n in range(len(corpus.sources))]
-    engine, sampled = load_engine(tokenizer), files[:: -(-len(files) // _SAMPLED_FILES)]
-    estimate = documents = 0.0
+    sampled = files[:: -(-len(files) // _SAMPLED_FILES)]
+    totals: defaultdict[str, float] = defaultdict(float)
     for file in sampled:
-        scan, tokens, size, count = scan_of(file, corpus.reading), 0, 0, 0
+        scan, size, found = scan_of(file, corpus.reading), 0, Counter[str]()
         scan.peeks, share = True, 1.0
         for records in records_of(scan):
-            texts = [text for text in records.columns[0] if isinstance(text, str) and text]
-            tokens += len(engine.encode(texts)[0].values) + markers * len(texts)
-            count += len(texts)
+            found += sample.measure(records.columns[0])
             if (size := size + records.size) >= _SAMPLED_BYTES and scan.position > 4096:
                 share = scan.position / file.size
                 break
-        estimate, documents = estimate + tokens / share, documents + count / share
+        for name, count in found.items():
+            totals[name] += count / share
     weights = [sum(weight_of(file, corpus.reading) for file in some) for some in (files, sampled)]
     scale = weights[0] / max(1, weights[1])
     if corpus.reading.max_documents:
-        scale = min(scale, corpus.reading.max_documents * len(corpus.splits) / max(1, documents))
-    return round(estimate * scale)
+        most = corpus.reading.max_documents * len(corpus.splits)
+        scale = min(scale, most / max(1, totals["documents"]))
+    return Counter({name: round(total * scale) for name, total in totals.items()})
 
 
 def make_preview(
@@ -66,15 +148,23 @@ def make_preview(
     markers: Markers,
     is_text: bool,
     job: Job | None = None,
+    settings: tuple[Encoding, Layout] | None = None,
 ) -> Preview:
-    if isinstance(origin, Corpus) and is_text:
-        tokens = _estimate(origin, tokenizer, markers.count)
+    """`settings` are those of a count, which has no `job`."""
+    encoding, layout = (job.encoding, job.layout) if job else settings or (Encoding(), Layout())
+    chat, trained = None, None
+    if isinstance(origin, Corpus) and origin.reading.chat and is_text:
+        found = _estimate(origin, chat := _ChatSample(tokenizer, encoding, layout))
+        tokens, trained = found["tokens"], found["trained"]
+    elif isinstance(origin, Corpus) and is_text:
+        tokens = _estimate(origin, _PlainSample(tokenizer, markers))["tokens"]
     elif isinstance(origin, Blend):
         tokens = sum(one.available if one.tokens is None else one.tokens for one in origin.shares)
     else:
         tokens = origin.weight // 4
-    if job and job.layout.max_tokens:
-        tokens = min(tokens, job.layout.max_tokens)
+    if layout.max_tokens and tokens > layout.max_tokens:
+        trained = trained and trained * layout.max_tokens // tokens
+        tokens = layout.max_tokens
     preview = Preview(
         inputs=origin.inputs,
         files=origin.sources,
@@ -85,8 +175,15 @@ def make_preview(
         estimated_tokens=tokens,
         notes=[*origin.notes, *markers.notes()],
         work_units=len(origin.units),
+        train_on=layout.train_on,
+        estimated_trained_tokens=trained,
     )
+    if chat:
+        preview.conversation = chat.conversation
+        preview.notes += chat.notes()
     if job:
         preview.output, preview.format = job.output, job.layout.format
         preview.dtype, preview.estimated_bytes = job.dtype.name, tokens * job.dtype.itemsize
+        if layout.train_on:
+            preview.estimated_bytes += tokens  # the mask
     return preview

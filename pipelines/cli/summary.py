@@ -7,10 +7,12 @@ from typing import Any
 from tokenbeam import storage
 from tokenbeam.core.manifest import REJECTS, REMOVED, Manifest, PassedOver, Source, Split
 from tokenbeam.core.origin import Origin
+from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.errors import listed
 from tokenbeam.formats import get_format
 from tokenbeam.formats.base import Format
 from tokenbeam.formats.recipes import LOCAL_COPY, copy_step, loader_recipe
+from tokenbeam.pipelines.cli import masks
 from tokenbeam.pipelines.preview import Preview
 from tokenbeam.pipelines.terminal import plural, scaled, table
 from tokenbeam.tokenizer.frozen import Token
@@ -181,35 +183,45 @@ def of_training(manifest: Manifest, folder: str, chose_format: bool) -> str:
 
 def of_preview(preview: Preview) -> str:
     size = scaled(sum(file.size for file in preview.files), "B")
+    estimate = f"about {scaled(preview.estimated_tokens)} tokens"
+    if preview.estimated_trained_tokens is not None:
+        estimate += f", {scaled(preview.estimated_trained_tokens)} trained"
     rows = [
         *file_rows(preview.files),
         *passed_over_rows(preview.passed_over),
         ("input", f"{size}, in {plural(preview.work_units, 'work unit')}"),
         ("splits", ", ".join(preview.splits)),
         ("tokenizer", f"{preview.tokenizer['name']}, {preview.tokenizer['vocab_size']:,} ids"),
-        markers_row(preview.markers),
-        ("estimate", f"about {scaled(preview.estimated_tokens)} tokens"),
+        markers_row(preview.markers, is_chat=bool(preview.train_on or preview.conversation)),
+        ("estimate", estimate),
     ]
     if preview.estimated_bytes is not None:
         room = f"about {scaled(preview.estimated_bytes, 'B')} in {preview.output}"
         rows.append(("output", f"{preview.format}, {preview.dtype}, {room}"))
-    return with_notes("Dry run: nothing was written.", rows, preview.notes)
+    lines = [with_notes("Dry run: nothing was written.", rows, preview.notes)]
+    if preview.conversation:
+        lines += ["", "One conversation, as the model would get it:"]
+        lines += masks.lines_of(preview.conversation)
+    return "\n".join(lines)
 
 
 def of_counts(result: dict[str, Any], markers: Markers, origin: Origin) -> str:
+    is_chat = isinstance(origin, Corpus) and origin.reading.chat
+
     def rows() -> Rows:
         for name, totals in result["splits"].items():
             counts = (
                 f"{plural(totals['documents'], 'document')}, {plural(totals['tokens'], 'token')}"
             )
-            yield (
-                name,
-                f"{counts} ({totals['text_tokens']:,} without markers), {totals['bytes']:,} bytes",
-            )
+            if is_chat:
+                share = f"{totals['trained_tokens']:,} trained"
+            else:
+                share = f"{totals['text_tokens']:,} without markers"
+            yield name, f"{counts} ({share}), {totals['bytes']:,} bytes"
         yield from file_rows(origin.sources)
         yield from passed_over_rows(origin.passed_over)
         yield "tokenizer", result["tokenizer"]["name"]
-        yield markers_row(markers)
+        yield markers_row(markers, is_chat)
         kept = {origin.sources[0].name: result["documents"]} if len(origin.sources) == 1 else None
         yield from loss_rows(result["skipped"], ranked(result["skipped_by_source"], kept))
         yield from _change_rows(result["repaired"], result["spelled_special"])

@@ -1,6 +1,7 @@
 """What `inspect`, the report and a dry run show of a conversation's mask."""
 
 import html
+import json
 import random
 import re
 import sys
@@ -97,3 +98,47 @@ def test_the_summary_says_what_became_of_long_conversations(cli, tmp_path):
     sizes = [[len(ask) + len(say) for ask, say in turns] for turns in made]
     assert f"{sum(one[0] <= 24 < sum(one) for one in sizes)} conversations, at a turn's" in text
     assert "--too-long cut keeps" not in text and "A larger --seq-len" in text
+
+
+@pytest.fixture
+def chat_words(tmp_path):
+    """The first conversation has one answer, and the others two."""
+    talks = [["Hi", "Hello"], *([f"Q{n}?", "A\nB", "More " * n, "No"] for n in range(40))]
+    records = [
+        {"messages": [{"role": r, "content": c} for r, c in zip(["user", "assistant"] * 2, talk)]}
+        for talk in talks
+    ]
+    (tmp_path / "talks.jsonl").write_text("\n".join(map(json.dumps, records)))
+    return [tmp_path / "talks.jsonl", "--chat", "--tokenizer", asset("smollm2")]
+
+
+def test_a_dry_run_shows_a_conversation_with_several_turns(cli, chat_words, out):
+    text = cli("tokenize", *chat_words, "--format", "parquet", "--output", out, "--dry-run").out
+    assert [line for line in text.splitlines() if line.startswith("  trained | ")] == [
+        "  trained | A↵",
+        "  trained | B<|im_end|>",
+        "  trained | No<|im_end|>",
+    ]
+    assert "          | Q0?<|im_end|>↵" in text and not out.exists()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--train-on", "last"], ["--seq-len", 70], ["--seq-len", 70, "--too-long", "cut"]],
+)
+def test_estimates_from_a_whole_file_are_exact(cli, chat_words, out, options):
+    words = ["tokenize", *chat_words, *options, "--format", "parquet", "--output", out, "--json"]
+    preview, manifest = cli(*words, "--dry-run").json, cli(*words).json
+    split = manifest["splits"]["train"]
+    assert preview["estimated_tokens"] == split["tokens"] - split["padding"]
+    assert preview["estimated_trained_tokens"] == split["trained_tokens"]
+    for reason, count in manifest["skipped"].items():
+        assert f"{count} {reason}" in " ".join(preview["notes"])
+
+
+def test_count_gives_trained_tokens(cli, chat_words):
+    trained = cli("count", *chat_words, "--json").json["trained_tokens"]
+    assert f"({trained:,} trained)" in cli("count", *chat_words).out
+    assert (
+        cli("count", *chat_words, "--dry-run", "--json").json["estimated_trained_tokens"] == trained
+    )
