@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 CORES = len(os.sched_getaffinity(0))
 
 
 def main(name: str, template: str, source: str, out: str) -> dict[str, float]:
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    # AutoTokenizer would drop SmolLM2's splitting of digits, and so give other ids.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(name)
     tokenizer.chat_template = Path(template).read_text()
 
     def encode(batch: Any) -> Any:
