@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, Unpack, overload
 
+from msgspec.structs import replace
+
 from tokenbeam import storage
 from tokenbeam.core.manifest import Manifest, find_manifest
 from tokenbeam.core.options import Layout
+from tokenbeam.corpus.pretokenized import settle_masks
 from tokenbeam.errors import UsageError
 from tokenbeam.pipelines.keywords import (
     ConvertOptions,
@@ -83,4 +86,6 @@ def _from_files(inputs: list[str], output: str, options: Options) -> Written | P
     corpus = corpus_from(
         inputs, options, pins.workers, pins.commits, ignore=[output], text_field="input_ids"
     )
-    return this_run.write(corpus, load_tokenizer(options["tokenizer"]), layout)
+    tokenizer = load_tokenizer(options["tokenizer"])
+    corpus, train_on = settle_masks(corpus, tokenizer.vocab_size, layout.train_on)
+    return this_run.write(corpus, tokenizer, replace(layout, train_on=train_on))

@@ -193,12 +193,10 @@ def convert(cli, tmp_path, out, columns, *options, status=0):
 @pytest.mark.parametrize(
     ("name", "mask"),
     [
-        ("labels", [[5, 6, 7], [-100, 9]]),
+        ("labels", [[5, 6, 7], [9, 5]]),
         ("labels", [[5, 6, 7], [8]]),
-        ("assistant_masks", [None, [0, 1]]),
-        ("attention_mask", [[1, 1, 1], [1, 0]]),
-        ("completion_mask", [[True] * 3, [False, True]]),
-        ("loss_mask", [[1.0] * 3, [0.5, 1.0]]),
+        ("attention_mask", [[1, 1, 1], [1, 2]]),
+        ("loss_mask", [[1.0] * 3, [1.0, 0.5]]),
     ],
 )
 def test_masks_are_not_dropped(cli, tmp_path, out, name, mask):

@@ -1,34 +1,29 @@
 """Parquet or Arrow files whose `input_ids` were tokenized elsewhere."""
 
+import math
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from msgspec.structs import asdict, replace
 
 from tokenbeam.core.batches import Tokens, provenance
 from tokenbeam.core.hashing import scramble
+from tokenbeam.core.masks import from_trained
 from tokenbeam.core.options import Reading
-from tokenbeam.core.ragged import Ragged, bounds_of, from_arrow
+from tokenbeam.core.ragged import Array, Ragged, bounds_of, from_arrow, to_arrow
+from tokenbeam.corpus.corpus import B, Corpus
 from tokenbeam.corpus.filetypes.scan import Scan
 from tokenbeam.corpus.ids import LONG_ID, long_ids
+from tokenbeam.corpus.mask_columns import COLUMNS, ColumnError, Sequences, sequences_of
+from tokenbeam.corpus.reading import BatchMaker
+from tokenbeam.corpus.units import scan_of
 from tokenbeam.errors import TokenbeamError, UsageError
 
 Block = tuple[int, list[pa.Array]]  # the count of rows before, and a column for each field
-# Columns by which trainers leave tokens out of the loss.
-_LABELS = ("labels", "label_ids")
-_MASKS = (
-    *_LABELS,
-    "attention_mask",
-    "assistant_mask",
-    "assistant_masks",
-    "completion_mask",
-    "label_mask",
-    "labels_mask",
-    "loss_mask",
-    "loss_masks",
-    "loss_weights",
-)
+_SAMPLED_FILES = 32
+_PLACE_AT = 40  # the bit of an identity at which a sequence's place in its row starts
 
 
 def _ids(column: pa.Array, vocab_size: int, uri: str, before: int) -> Ragged:
@@ -47,37 +42,18 @@ def _ids(column: pa.Array, vocab_size: int, uri: str, before: int) -> Ragged:
     return ids.astype(np.uint32)
 
 
-def _trains_on_all(name: str, mask: pa.Array, ids: pa.Array) -> bool:
-    if not hasattr(mask, "value_lengths"):  # absent, or one value a row, such as a class
-        return True
-    ids = ids.filter(mask.is_valid())
-    mask = mask.drop_null()
-    if mask.value_lengths().to_pylist() != ids.value_lengths().fill_null(0).to_pylist():
-        return False
-    try:
-        values = mask.flatten().cast(pa.float64())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return False
-    same = pc.equal(values, ids.flatten() if name in _LABELS else 1)
-    return bool(pc.all(same.fill_null(False), min_count=0).as_py())
+class MaskUse(msgspec.Struct, frozen=True):
+    """With neither, a mask stops the job."""
 
-
-def _check_masks(ids: pa.Array, masks: list[pa.Array], uri: str, before: int) -> None:
-    for name, mask in zip(_MASKS, masks):
-        if not _trains_on_all(name, mask, ids):
-            rows = range(len(ids))
-            i = next(i for i in rows if not _trains_on_all(name, mask[i : i + 1], ids[i : i + 1]))
-            raise TokenbeamError(
-                f"{uri}, record {before + i + 1:,}: the column {name!r} changes which tokens are "
-                "trained on, and shards cannot carry it. To train on every token, remove the "
-                "column, and any padding."
-            )
+    are_kept: bool = False  # sequences that have one are conversations
+    are_dropped: bool = False  # every token is to be trained
 
 
 class IdsBatcher:
-    """Makes a batch of each block of rows, and a document of each row."""
+    """Makes a batch of each block of rows, and a document of each sequence in a row."""
 
     has_enough = False
+    masks = MaskUse()
 
     def __init__(self, reading: Reading, vocab_size: int) -> None:
         if reading.where is not None or reading.template is not None:
@@ -94,24 +70,93 @@ class IdsBatcher:
             raise TokenbeamError(
                 f"{scan.file.uri} is not a dataset, nor Parquet or Arrow with ids."
             )
-        scan.fields = (*scan.fields, *_MASKS)
+        scan.fields = (*scan.fields, *COLUMNS)
         return scan.type.read_columns(scan)
 
-    def add_block(self, block: Block, scan: Scan, source: int, salt: int) -> int:
+    def sequences(self, block: Block, scan: Scan) -> Sequences:
         before, (column, *others) = block
+        ids = _ids(column, self._vocab_size, scan.file.uri, before)
+        try:
+            return sequences_of(ids, others[-len(COLUMNS) :], is_strict=not self.masks.are_dropped)
+        except ColumnError as error:
+            place = f"{scan.file.uri}, record {before + error.row + 1:,}"
+            raise TokenbeamError(f"{place}: {error}.") from None
+
+    def _mask(self, found: Sequences, uri: str, before: int) -> Array | None:
+        if self.masks.are_kept and found.trained is not None:
+            return from_trained(found.trained, found.ids.bounds)
+        if found.first_masked and not self.masks.are_dropped:
+            row, name = found.first_masked
+            raise TokenbeamError(
+                f"{uri}, record {before + row + 1:,}: the column {name!r} leaves tokens out of the "
+                "loss, though it does not in the first records. Pass --train-on assistant to keep "
+                "the masks, or --train-on all to drop them."
+            )
+        return None
+
+    def add_block(self, block: Block, scan: Scan, source: int, salt: int) -> int:
+        before, (_, *others) = block
         uri, names, id_field = scan.file.uri, self._reading.extra_fields, self._reading.id_field
-        ids = _ids(column, self._vocab_size, uri, before)
-        _check_masks(column, others[len(names) :], uri, before)
-        rows = before + 1 + np.arange(len(ids))
-        fields = {name: other.to_pylist() for name, other in zip(names, others)}
+        found = self.sequences(block, scan)
+        ids, rows = found.ids, before + 1 + found.rows
+        fields = {
+            name: other.take(to_arrow(found.rows)).to_pylist() for name, other in zip(names, others)
+        }
         if id_field and (long := long_ids(fields[id_field])):
             raise TokenbeamError(f"{uri}, record {rows[long[0]]:,}: {LONG_ID.detail}.")
-        identities = scramble(rows) ^ np.uint64(salt)
+        places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        identities = scramble(rows | places << _PLACE_AT) ^ np.uint64(salt)
         table = provenance(len(ids), source=source, row=rows, place=rows, identity=identities)
-        batch = Tokens(ids=ids, text_bytes=np.zeros_like(rows), fields=fields, provenance=table)
+        batch = Tokens(
+            ids=ids,
+            mask=self._mask(found, uri, before),
+            text_bytes=np.zeros_like(rows),
+            fields=fields,
+            provenance=table,
+        )
         self._batch = batch.leave_out("empty", ids.lengths == 0)
         return len(ids)
 
     def take(self) -> Tokens:
         batch, self._batch = self._batch, None
         return Tokens.empty() if batch is None else batch
+
+
+class IdsCorpus(Corpus, kw_only=True):
+    """Files of ids, with what the job does with their masks."""
+
+    masks: MaskUse
+
+    def read_with(self, number: int, maker: BatchMaker[B]) -> Iterator[B]:
+        if isinstance(maker, IdsBatcher):
+            maker.masks = self.masks
+        return super().read_with(number, maker)
+
+
+def _first_rows(corpus: Corpus, batcher: IdsBatcher) -> Iterator[Sequences]:
+    """Those of some files from all over the corpus."""
+    files = [corpus.file(n) for n, source in enumerate(corpus.sources) if source.size]
+    for file in files[:: max(1, math.ceil(len(files) / _SAMPLED_FILES))]:
+        scan = scan_of(file, corpus.reading)
+        scan.peeks = True
+        if block := next(batcher.blocks(scan), None):
+            yield batcher.sequences(block, scan)
+
+
+def settle_masks(
+    corpus: Corpus, vocab_size: int, asked: str | None
+) -> tuple[IdsCorpus, str | None]:
+    """The corpus, and its layout's `train_on`: None unless it is to be read as conversations."""
+    batcher = IdsBatcher(corpus.reading, vocab_size)
+    batcher.masks = MaskUse(are_dropped=asked == "all")
+    has_column = is_masked = False
+    for found in _first_rows(corpus, batcher):
+        has_column |= found.trained is not None
+        is_masked |= found.first_masked is not None
+    train_on = (asked or "assistant") if is_masked else None
+    if asked not in (None, "all"):
+        if not has_column:
+            raise UsageError(f"--train-on {asked} needs a mask, such as a column 'labels'.")
+        train_on = asked
+    masks = replace(batcher.masks, are_kept=train_on is not None)
+    return IdsCorpus(**asdict(corpus), masks=masks), train_on
