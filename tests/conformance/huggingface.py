@@ -10,6 +10,7 @@ from unittest import mock
 
 import tokenbeam
 from tests import assets
+from tests.conformance import talks
 from tests.environments import environment_from_pypi
 from tests.support import asset, command, documents, make_texts, small_tokenizer, write_jsonl
 from tokenbeam.formats import get_format
@@ -133,6 +134,9 @@ def check(python):
             out = scratch / "a user's [data]" / layout
             tokenize(source, small_tokenizer(), out, "--num-shards", 2, *options)
             expected[out] = [(ids, [-100, *ids[1:]]) for ids in pieces_of(out, layout)]
+        expected[scratch / "chat"] = talks.write_chat(
+            scratch / "chat", "parquet", "--seq-len", talks.ROW
+        )
         check_training(python, expected, scratch)
         check_masking(python, source, scratch)
 

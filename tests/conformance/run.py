@@ -31,7 +31,8 @@ PACKAGES = {
     "litdata": ([], [("litdata", "litdata", ROW)]),
     "datasets": ([], [("parquet", "parquet", 0), ("parquet", "parquet", ROW)]),
 }
-TRAINERS = ("huggingface", "megatron", "loop")  # modules of this folder, each with a `main`
+# Modules of this folder, each with a `main`.
+TRAINERS = ("huggingface", "megatron", "olmo", "loop", "chat_templates")
 TEXTS = make_texts(1000)
 
 
