@@ -1,9 +1,11 @@
 """Has OLMo-core build a dataset of conversations by the recipe that a job prints."""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import tokenbeam
 from tests import assets
@@ -29,7 +31,10 @@ print(json.dumps(sequences))
 
 def check(python):
     for options in ([], ["--seq-len", ROW]):
-        with tempfile.TemporaryDirectory() as scratch:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            mock.patch.dict(os.environ, XDG_CACHE_HOME=scratch),
+        ):
             out = Path(scratch) / "out"
             expected = write_chat(out, "olmo", *options)
             recipe = get_format("olmo").recipe(tokenbeam.open(out).manifest, str(out))

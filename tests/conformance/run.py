@@ -32,7 +32,7 @@ PACKAGES = {
     "datasets": ([], [("parquet", "parquet", 0), ("parquet", "parquet", ROW)]),
 }
 # Modules of this folder, each with a `main`.
-TRAINERS = ("huggingface", "megatron", "olmo", "loop", "chat_templates")
+TRAINERS = ("huggingface", "megatron", "olmo", "loop")
 TEXTS = make_texts(1000)
 
 
@@ -79,13 +79,25 @@ def check_package(package):
             print(f"{package} {version} reads {result} of {tokenizer}", flush=True)
 
 
+def check_chat_templates():
+    """It runs on this interpreter, and needs only the files of trl."""
+    folder = assets.ROOT.parent / "conformance" / "trl-files"
+    uv = Path(sys.executable).with_name("uv")
+    install = [uv, "pip", "install", "-q", "--python", sys.executable, "--no-deps"]
+    subprocess.run([*install, "--target", folder, "trl"], check=True)
+    env = os.environ | {"PYTHONPATH": str(folder)}
+    subprocess.run([sys.executable, "-m", "tests.conformance.chat_templates"], env=env, check=True)
+
+
 def main():
-    known = [*PACKAGES, *TRAINERS]
+    known = [*PACKAGES, *TRAINERS, "chat_templates"]
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"No check is named {min(unknown)}. Choose among {', '.join(known)}.")
     for name in sys.argv[1:] or known:
         if name in PACKAGES:
             check_package(name)
+        elif name == "chat_templates":
+            check_chat_templates()
         else:
             importlib.import_module(f"tests.conformance.{name}").main()
 

@@ -92,7 +92,7 @@ def _sequence_bounds(ids: Ragged, columns: dict[str, pa.Array]) -> Array:
         for name in ("seq_lengths", "seq_start_id")
         if name in columns
     ]
-    if len(found) == 2 and len(differing := np.setxor1d(*found)):
+    if len(found) == 2 and len(differing := np.setxor1d(found[0], found[1])):
         row = int(np.searchsorted(ids.bounds, differing[0], "right")) - 1
         raise ColumnError(row, "seq_lengths", "is at odds with 'seq_start_id'. Remove one")
     return found[0] if found else np.unique(ids.bounds)
