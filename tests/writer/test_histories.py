@@ -15,6 +15,7 @@ import shutil
 
 import pytest
 
+from tests.chat.test_input import TEMPLATE, talk
 from tests.corpus.test_reading import FILES, SEPARATOR
 from tests.support import jsonl, make_texts, manifest_of, small_tokenizer, snapshot
 from tokenbeam.core.ragged import Ragged
@@ -57,6 +58,8 @@ def option_values(root):
         "--decontaminate": [root / "held-out.jsonl"],
         "--benchmark-fields": ["text"],
         "--benchmark-splits": ["train"],
+        "--chat-template": [root / "a.jinja", root / "b.jinja"],
+        "--chat-date": ["2025-05-05"],
         "--similarity": [0.5],
         "--seed": [1, 2],
         "--max-tokens": ["10k", "30k"],
@@ -114,6 +117,8 @@ class History:
         self.log, self.compared = [], 0
         (root / "in").mkdir()
         (root / "held-out.jsonl").write_bytes(jsonl(make_texts(9, 99)))
+        (root / "a.jinja").write_text(TEMPLATE)
+        (root / "b.jinja").write_text("{{ strftime_now('%Y') }}" + TEMPLATE)
         for _ in range(2):
             self.write_file()
 
@@ -189,9 +194,35 @@ class History:
         self.finish()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", 6))))
-def test_any_history_ends_in_a_fresh_runs_bytes(cli, tmp_path, small, engines_differ, seed):
-    history = History(seed, tmp_path, cli)
+class ChatHistory(History):
+    FLAGS = ("--chat-template", "--chat-date", "--train-on", "--too-long", "--seq-len", "--seed")
+
+    def __init__(self, seed, root, cli):
+        super().__init__(seed, root, cli)
+        self.options |= {"--chat": True, "--chat-template": root / "a.jinja", "--seq-len": 100}
+        self.works = dict(self.options)
+
+    def write_file(self):
+        texts = make_texts(self.chance.randint(90, 200), self.chance.randrange(50), longest=200)
+        lines = [json.dumps({"messages": talk(text, "Yes.", "Why?", text)}) for text in texts]
+        path = self.root / "in" / f"{self.chance.randrange(3)}" / "talks.jsonl"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("\n".join(lines))
+        self.log.append(f"write {path}")
+
+    def change_option(self):
+        flag = self.chance.choice(self.FLAGS)
+        others = [value for value in self.values[flag] if value != self.options.get(flag)]
+        self.options[flag] = self.chance.choice([value for value in others if value])
+
+
+COUNT = int(os.environ.get("HISTORIES", 6))
+HISTORIES = [(History, n) for n in range(COUNT)] + [(ChatHistory, n) for n in range(COUNT // 3)]
+
+
+@pytest.mark.parametrize(("kind", "seed"), HISTORIES)
+def test_any_history_ends_in_a_fresh_runs_bytes(cli, tmp_path, small, engines_differ, kind, seed):
+    history = kind(seed, tmp_path, cli)
     for _ in range(20):
         history.step()
         if history.compared == 3:

@@ -4,5 +4,6 @@
 they make a `corpus`, which `special` samples for special tokens before the long work. `reading`
 takes a unit through its files: one of the `filetypes/` parses records, and the `batcher` checks
 them and gathers them into batches. `pretokenized` does that for files of ids. `expressions/` has
-`--where` and `--template`, and `fields` checks the fields that options name.
+`--where` and `--template`, and `fields` checks the fields that options name. For `--chat`,
+`conversations` recognizes a record's layout, and `messages` puts each message in one form.
 """

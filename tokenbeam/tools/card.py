@@ -33,6 +33,8 @@ def _flags(options: Choosing | Encoding | Layout | Reading) -> list[str]:
             continue
         if field == "shuffle":
             words.append("--no-shuffle")
+        elif value is True:
+            words.append(flag(field))
         elif field == "decontaminate":
             words += [f"--decontaminate={benchmark}" for benchmark in value]
         elif field in ("separator", "template"):
@@ -75,6 +77,8 @@ def _command(manifest: Manifest) -> str:
             words.append(f"--split={next(iter(manifest.splits))}")
     else:
         name = f"{info.name}@{info.commit}" if info.commit else info.name
+        if manifest.inputs[0].reading.chat:  # the saved one has the template that was used
+            name = "custom"
         words = ["tokenize" if info.engine else "convert", *_input_words(manifest)]
         words += [
             f"--tokenizer={'tokenizer' if name == 'custom' else name}",
@@ -139,10 +143,13 @@ def card(manifest: Manifest, repo: str) -> str:
         "left out": ", ".join(f"{n:,} {reason}" for reason, n in manifest.skipped.items())
         or "nothing",
     }
+    content = "text for pretraining"
+    if manifest.options.train_on:
+        content = "conversations, with a mask of the tokens that are trained on"
     sections = [
         f"---\n{_front_matter(manifest)}---\n{job_mark(manifest.job)}",
         f"# {repo.rpartition('/')[2]}",
-        "Tokenized text for pretraining. The ids are those of the tokenizer in `tokenizer/`.",
+        f"Tokenized {content}. The ids are those of the tokenizer in `tokenizer/`.",
         "\n".join(table),
         _block("\n".join(f"{label:<10} {fact}" for label, fact in facts.items()), "text"),
         "## Loading",

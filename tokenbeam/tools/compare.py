@@ -7,16 +7,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenbeam import storage
-from tokenbeam.core.manifest import Manifest, Source, read_sources
-from tokenbeam.core.ragged import from_arrow
-from tokenbeam.corpus.batcher import repaired
+from tokenbeam.chat.conversation import Conversation
+from tokenbeam.core.manifest import Manifest, Source, find_manifest, read_sources
+from tokenbeam.core.ragged import Array, from_arrow
+from tokenbeam.corpus.batcher import repaired, repaired_conversation
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of
-from tokenbeam.dataset.reader import Dataset
+from tokenbeam.dataset.reader import Dataset, dataset_tokenizer
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.formats.index import read_index, starts_document
 from tokenbeam.tokenizer.encode import as_asked
+from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.reference import Reference
+from tokenbeam.tools.chat_reference import ChatReference
 
 # A file is read up to its last sampled row, so a sample draws on only a few large ones.
 _MOST_LARGE_FILES = 8
@@ -77,6 +80,31 @@ def _originals(manifest: Manifest, source: Source, rows: set[int]) -> Iterator[t
             return
 
 
+def _tokenizer_of(source: Source, dataset: Dataset) -> FrozenTokenizer:
+    """The datasets in a mix may differ in their chat templates."""
+    for one in dataset.manifest.datasets:
+        if one.folder and source.name.startswith(f"{one.name}/"):
+            theirs = find_manifest(one.folder)
+            if theirs and theirs.job == one.job:
+                return dataset_tokenizer(one.folder, theirs)
+    return dataset.tokenizer
+
+
+def _is_text(ids: Array, text_ids: Array, manifest: Manifest) -> bool:
+    if not manifest.options.train_on:
+        before, after = manifest.marker_counts
+        return np.array_equal(ids[before : len(ids) - after], text_ids)
+    # Among conversations, a plain document has its markers inside it.
+    info, text = manifest.tokenizer, text_ids.tolist()
+    befores, afters = ([], [info.bos_id], [info.eos_id]), ([], [info.eos_id])
+    return any(ids.tolist() == [*before, *text, *after] for before in befores for after in afters)
+
+
+def _is_conversation(ids: Array, whole: Array | None, manifest: Manifest) -> bool:
+    may_be_cut = manifest.cut or manifest.datasets
+    return whole is not None and np.array_equal(ids, whole[: len(ids)] if may_be_cut else whole)
+
+
 def compare_with_sources(folder: str, manifest: Manifest, size: int) -> tuple[int, list[str]]:
     """Compares up to `size` documents of each split. Returns how many, and what differed."""
     if any(input.edited for input in manifest.inputs):
@@ -84,20 +112,28 @@ def compare_with_sources(folder: str, manifest: Manifest, size: int) -> tuple[in
     if not all(input.folder for input in manifest.inputs):
         raise TokenbeamError(f"{folder} does not say where its source files are.")
     sources = read_sources(folder)
-    before, after = manifest.marker_counts
     datasets = [Dataset(folder, manifest, split) for split in manifest.splits]
     reference_for = functools.cache(lambda how: Reference(as_asked(datasets[0].tokenizer, how)))
+    chat_reference_for = functools.cache(ChatReference)
     count, problems = 0, []
     for dataset in datasets:
         for number, documents in _sample(dataset, size, random.Random()).items():
             originals = dict(_originals(manifest, sources[number], set(documents)))
-            reference = reference_for(manifest.inputs[sources[number].input].encoding)
+            input = manifest.inputs[sources[number].input]
+            if input.reading.chat:
+                chat = chat_reference_for(_tokenizer_of(sources[number], dataset), input.encoding)
             for row, document in sorted(documents.items()):
-                ids, original = dataset[document], originals.get(row)
-                if isinstance(original, str):
-                    original = reference.encode([repaired(original)]).values
+                ids, original, is_same = dataset[document], originals.get(row), False
+                if isinstance(original, Conversation):
+                    if not chat.can_judge(original):
+                        continue
+                    whole = chat.ids(repaired_conversation(original)[0])
+                    is_same = _is_conversation(ids, whole, manifest)
+                elif isinstance(original, str):
+                    text_ids = reference_for(input.encoding).encode([repaired(original)]).values
+                    is_same = _is_text(ids, text_ids, manifest)
                 count += 1
-                if not np.array_equal(ids[before : len(ids) - after], original):  # type: ignore[arg-type]
+                if not is_same:
                     problems.append(
                         f"Document {document:,} of {dataset.split} differs from row {row:,} of "
                         f"{sources[number].file(manifest.inputs).uri}."

@@ -7,9 +7,11 @@ import msgspec
 import numpy as np
 
 from tokenbeam import storage
+from tokenbeam.chat.conversation import Conversation
 from tokenbeam.core.manifest import Manifest, Source, find_manifest, read_sources
 from tokenbeam.core.ragged import from_arrow
 from tokenbeam.corpus.batcher import repaired
+from tokenbeam.corpus.conversations import text_of
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of
 from tokenbeam.dataset.reader import Dataset
@@ -95,6 +97,8 @@ class _SourceReader:
         last = max(rows)
         for records in records_of(scan_of(now, input.reading)):
             for row, text in zip(records.rows, records.columns[0]):
+                if row in rows and isinstance(text, Conversation):
+                    text = text_of(text)
                 if row in rows and isinstance(text, str):
                     yield row, Text(repaired(text[:_MOST_CHARACTERS]), note)
             self.bytes_left -= records.size

@@ -74,7 +74,9 @@ class Recipe:
             first = None
         elif isinstance(first, Bad) and not scan.type.read_columns:  # so no field could be read
             return first
-        record = {name: one and plain(one) for name, one in zip(self._others, values[1:])}
+        record = {
+            name: None if one is None else plain(one) for name, one in zip(self._others, values[1:])
+        }
         record[self.fields[0]] = plain(first)
         if self.template:
             text = self.template.fill(record)
