@@ -143,4 +143,4 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
         Progress({"read": ("Counting", corpus.weight)}, options.get("quiet", False)),
         lambda: engine_for(tokenizer, encoding, layout.train_on),
     )
-    return Counted(msgspec.convert(report, Counts), report, corpus, markers)
+    return Counted(Counts.from_dict(report), report, corpus, markers)

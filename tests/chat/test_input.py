@@ -227,7 +227,9 @@ def test_what_the_template_rejects_is_a_bad_record(tmp_path, chat):
 def test_selection(tmp_path, chat):
     items = [text for text in make_texts(60, 1) if len(text) > 400][:20]
     records = [{"id": n, "messages": talk(item, "a")} for n, item in enumerate(items)]
-    records += [{"id": 50 + n, "messages": talk(f"q{n}", "drop" if n else "a")} for n in range(3)]
+    records += [
+        {"id": 50 + n, "messages": talk(f"q{n}", "drop" if n < 2 else "a")} for n in range(12)
+    ]
     path = save(tmp_path / "a.jsonl", records)
     options = chat | {"where": "text not like '%drop'", "id_field": "id", "val_fraction": 0.3}
     build(path, tmp_path / "all", **options)
@@ -237,7 +239,7 @@ def test_selection(tmp_path, chat):
     assert held_out == documents(tmp_path / "all", "val")
     assert manifest.skipped["filtered"] == 2
     assert (
-        0 < manifest.skipped["contaminated"] == 21 - len(held_out) - len(documents(tmp_path / "o"))
+        0 < manifest.skipped["contaminated"] == 30 - len(held_out) - len(documents(tmp_path / "o"))
     )
     assert len(read(path, max_documents=4)) == 4
 

@@ -119,6 +119,15 @@ class Counts(msgspec.Struct):
             total.add(totals)
         return total
 
+    @classmethod
+    def from_dict(cls, report: dict[str, Any]) -> Counts:
+        """The reverse of `to_dict`."""
+        counts = msgspec.convert(report, cls)
+        for group in ("splits", "files", "keys"):
+            for name, totals in getattr(counts, group).items():
+                totals.masked_tokens = totals.tokens - report[group][name]["trained_tokens"]
+        return counts
+
     def to_dict(self) -> dict[str, Any]:
         def entry(totals: Totals, training: int | None = None) -> dict[str, int]:
             extra = {} if training is None else {"training_tokens_count": training}

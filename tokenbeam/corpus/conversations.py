@@ -6,7 +6,7 @@ from typing import Any
 from tokenbeam.chat.conversation import Conversation, Message, Rejected
 from tokenbeam.core.options import CHAT_LAYOUTS, Reading
 from tokenbeam.corpus.filetypes.scan import Bad
-from tokenbeam.corpus.messages import as_kind, list_of, malformed, message_of, without_nulls
+from tokenbeam.corpus.messages import as_kind, list_of, malformed, message_of
 
 Record = Mapping[str, Any]
 _MEDIA = ("image", "images", "videos", "audios")
@@ -109,7 +109,9 @@ class ChatLayouts:
             if record[fields[0]] is not None and record[fields[-1]] is not None
         ]
         if len(found) > 1:  # a table's cells for the other layouts may be empty, and not null
-            found = [name for name in found if record[self._layouts[name][0]]] or found[:1]
+            found = [name for name in found if all(map(record.get, self._layouts[name]))] or found[
+                :1
+            ]
         if len(found) > 1:
             raise Rejected(
                 "two_layouts",
@@ -144,13 +146,9 @@ class ChatLayouts:
             variables = as_kind(variables, dict, "'chat_template_kwargs'")
         return Conversation(messages, tools or None, variables or None) if messages else None
 
-    def read(
-        self, record: Record, has_types: bool = True, is_arrow: bool = False
-    ) -> Conversation | Bad | None:
+    def read(self, record: Record, has_types: bool = True) -> Conversation | Bad | None:
         """`record` has each of `fields`. None stands for a conversation without messages."""
         try:
-            if is_arrow:
-                record = {name: value and without_nulls(value) for name, value in record.items()}
             return self._conversation(record, has_types)
         except Rejected as rejected:
             return Bad(rejected.reason, rejected.detail)

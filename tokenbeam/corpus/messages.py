@@ -26,21 +26,6 @@ def malformed(detail: str) -> Rejected:
     return Rejected("bad_conversation", detail)
 
 
-def without_nulls(value: Any) -> Any:
-    """Arrow gives each object of a column every key that any of them has, filled with null."""
-    if type(value) is dict:
-        return {
-            key: one if type(one) is str else without_nulls(one)
-            for key, one in value.items()
-            if one is not None
-        }
-    if type(value) is list:
-        if value and type(value[0]) is tuple:  # the pairs of a map
-            return {key: without_nulls(one) for key, one in value}
-        return [without_nulls(one) for one in value]
-    return value
-
-
 def _parsed(text: str) -> Any:
     try:
         return msgspec.json.decode(text)

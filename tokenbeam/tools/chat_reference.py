@@ -3,6 +3,7 @@
 import datetime
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from msgspec.structs import replace
 
@@ -24,7 +25,8 @@ class ChatReference:
             self._theirs = PreTrainedTokenizerFast.from_pretrained(folder)
         self._reference = Reference(replace(tokenizer, keeps_special=True))
         self._spellings = None if encoding.special_tokens == "keep" else spellings(tokenizer)
-        self._today = datetime.datetime.fromisoformat(encoding.chat_date or DEFAULT_CHAT_DATE)
+        today = datetime.datetime.fromisoformat(encoding.chat_date or DEFAULT_CHAT_DATE)
+        self._clock = mock.Mock(now=lambda: today)  # transformers has no way to set the date
 
     def can_judge(self, conversation: Conversation) -> bool:
         """transformers cannot keep a special token that a message spells as text."""
@@ -32,14 +34,11 @@ class ChatReference:
 
     def ids(self, conversation: Conversation) -> Array | None:
         """None if the template rejects it."""
-        variables = {"strftime_now": self._today.strftime, **(conversation.variables or {})}
-        variables |= {
-            "tools": conversation.tools,
-            "add_generation_prompt": False,
-            "tokenize": False,
-        }
+        variables = dict(conversation.variables or {}, tools=conversation.tools)
+        variables |= {"add_generation_prompt": False, "tokenize": False}
         try:
-            text = self._theirs.apply_chat_template(conversation.messages, **variables)
+            with mock.patch("transformers.utils.chat_template_utils.datetime", self._clock):
+                text = self._theirs.apply_chat_template(conversation.messages, **variables)
         except Exception:  # a template can fail in any way
             return None
         return self._reference.encode([str(text)]).values

@@ -81,7 +81,7 @@ class Recipe:
         if self.template:
             text = self.template.fill(record)
         elif self.layouts:
-            text = self.layouts.read(record, scan.type.has_types, bool(scan.type.read_columns))
+            text = self.layouts.read(record, scan.type.has_types)
         if self.condition is None:
             return text
         if not scan.type.has_types:

@@ -254,9 +254,30 @@ def _texts(column: pa.Array) -> list[Any]:
 
 def _operands(column: pa.Array) -> list[Any]:
     """A 32-bit 0.7 is widened to 0.7, as it would be written in JSON, and not to 0.699999988."""
+    if column.null_count == len(column):
+        return [None] * len(column)
     if pa.types.is_float32(column.type):
         column = column.cast(pa.string()).cast(pa.float64())
     return _texts(column)
+
+
+def _without_nulls(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _without_nulls(one) for key, one in value.items() if one is not None}
+    if type(value) is list:
+        if value and type(value[0]) is tuple:  # the pairs of a map
+            return {key: _without_nulls(one) for key, one in value}
+        return [_without_nulls(one) for one in value]
+    return value
+
+
+def _differs_from_json(column: pa.Array) -> bool:
+    """Arrow gives each object every key that any in its column has, and a map as pairs."""
+    if pa.types.is_struct(column.type):
+        return any(inner.null_count or _differs_from_json(inner) for inner in column.flatten())
+    if pa.types.is_map(column.type):
+        return True
+    return hasattr(column, "value_lengths") and _differs_from_json(column.flatten())
 
 
 def _records(slices: Slices, scan: Scan) -> Iterator[Records]:
@@ -264,6 +285,10 @@ def _records(slices: Slices, scan: Scan) -> Iterator[Records]:
     for before, columns in slices:
         rows = range(before + 1, before + 1 + len(columns[0]))
         values = [one.to_pylist() if i in kept else _operands(one) for i, one in enumerate(columns)]
+        if scan.reading.chat:  # whose templates test whether a key is there
+            for i, column in enumerate(columns):
+                if i not in kept and _differs_from_json(column):
+                    values[i] = list(map(_without_nulls, values[i]))
         size = sum(column.nbytes for column in _text_columns(columns, scan))
         yield Records(values, rows, rows, size)
 
