@@ -96,7 +96,8 @@ def _is_text(ids: Array, text_ids: Array, manifest: Manifest) -> bool:
         return np.array_equal(ids[before : len(ids) - after], text_ids)
     # Among conversations, a plain document has its markers inside it.
     info, text = manifest.tokenizer, text_ids.tolist()
-    befores, afters = ([], [info.bos_id], [info.eos_id]), ([], [info.eos_id])
+    afters: list[list[int | None]] = [[], [info.eos_id]]
+    befores = [*afters, [info.bos_id]]
     return any(ids.tolist() == [*before, *text, *after] for before in befores for after in afters)
 
 
