@@ -21,7 +21,8 @@ from olmo_core.data.utils import get_labels
 built, sequences = dataset.build(), []
 built.prepare()
 for item in (built[n] for n in range(len(built))):
-    lengths, labels = item["doc_lens"].tolist(), get_labels(item).roll(1)
+    batch = {key: item[key][None] for key in ("input_ids", "label_mask")}
+    lengths, labels = item["doc_lens"].tolist(), get_labels(batch)[0].roll(1)
     for ids, own in zip(item["input_ids"].split(lengths), labels.split(lengths)):
         if (own != -100).any():
             sequences.append([ids.tolist(), own.tolist()])
