@@ -106,6 +106,7 @@ def test_count(cli, corpus, tmp_path):
             "documents": len(texts),
             "bytes": len("".join(texts).encode()),
             "text_tokens": tokens - len(texts),
+            "trained_tokens": tokens,
             "tokens": tokens,
         }
 
