@@ -11,6 +11,7 @@ import tokenbeam
 from tests import assets
 from tests.conformance.talks import ROW, write_chat
 from tests.environments import environment_from_pypi
+from tests.support import small_tokenizer
 from tokenbeam.formats import get_format
 
 # Prints each sequence that attention keeps apart, with the labels that the trainer makes for it.
@@ -36,6 +37,7 @@ def check(python):
             tempfile.TemporaryDirectory() as scratch,
             mock.patch.dict(os.environ, XDG_CACHE_HOME=scratch),
         ):
+            small_tokenizer.cache_clear()  # it lies in the scratch folder of an earlier check
             out = Path(scratch) / "out"
             expected = write_chat(out, "olmo", *options)
             recipe = get_format("olmo").recipe(tokenbeam.open(out).manifest, str(out))
