@@ -8,7 +8,7 @@ import numpy as np
 import tokenbeam
 from tests.support import command, small_tokenizer
 
-ROW = 192
+ROW = 256
 # Each turn ends in EOS, so a trainer that finds documents by it would split them.
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }}:\n{{ m.content }}<eos>\n{% endfor %}"

@@ -16,7 +16,7 @@ from tests.support import build, make_texts, pipeline, small_tokenizer, write_js
 from tests.writer.test_masks import found, labelled, make_turns, write_talks
 from tokenbeam.transforms import TokenizedDocument, WriteTokenShards
 
-ROW = 160
+ROW = 256
 TALKS = make_turns(60, 3)
 
 
@@ -105,6 +105,11 @@ def test_build_nanogpt_finds_no_masked_shard(cli, talks, out):
     assert [path.name for path in out.rglob("*.npy")] == ["shard_train_000000.npy"]
 
 
+def test_olmo_refuses_rows_that_it_cannot_pack(talks, out):
+    with pytest.raises(tokenbeam.UsageError, match="power of two"):
+        tokenbeam.convert(talks, out, format="olmo", seq_len=160)
+
+
 def test_mds_ends_a_sample_with_its_last_response(cli, tmp_path, out):
     talk = TokenizedDocument(np.array([5, 6, 7, 8, 9]), mask=np.array([0, 1, 3, 0, 2]))
     with pipeline(1) as p:
@@ -119,6 +124,6 @@ def test_mds_ends_a_sample_with_its_last_response(cli, tmp_path, out):
 def test_mds_refuses_to_split_a_plain_document(talks, tmp_path, out):
     build(write_jsonl(tmp_path / "in.jsonl", make_texts(30)), tmp_path / "plain")
     with pytest.raises(tokenbeam.TokenbeamError, match="only whole ones"):
-        tokenbeam.mix([talks, tmp_path / "plain"], out, format="mds", seq_len=ROW)
+        tokenbeam.mix([talks, tmp_path / "plain"], out, format="mds", seq_len=160)
     tokenbeam.mix([talks, tmp_path / "plain"], out, format="mds", overwrite=True)
     assert Counter(mds(out)) == found(talks) + found(tmp_path / "plain")

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Layout
 from tokenbeam.core.ragged import bounds_of, from_arrow
+from tokenbeam.errors import UsageError
 from tokenbeam.formats.base import Format, Page, ShardInfo
 from tokenbeam.formats.recipes import SEQ_LEN, literal, main_split
 from tokenbeam.storage import Sink
@@ -44,6 +45,10 @@ class Olmo(Format):
     prefix = "part"
     claims = r"[^/]+/([^/]*-|(token_ids|labels_mask)_[^/]*_)\d{5}\.(npy|csv\.gz)"
     takes_mask = True
+
+    def check(self, layout: Layout, vocab_size: int, splits: list[str]) -> None:
+        if layout.train_on and layout.seq_len and layout.seq_len.bit_count() > 1:
+            raise UsageError("OLMo packs conversations only if --seq-len is a power of two.")
 
     def notes(self, manifest: Manifest) -> list[str]:
         if manifest.options.train_on and not manifest.options.seq_len:
