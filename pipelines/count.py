@@ -111,7 +111,7 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
         markers = msgspec.structs.replace(markers, mode="none")
     splits_of(corpus, layout)
     if options.get("dry_run"):
-        return make_preview(corpus, tokenizer, markers, is_text=True)
+        return make_preview(corpus, tokenizer, markers, is_text=True, settings=(encoding, layout))
     launcher.check_origin(corpus)
     about = {
         "tokenizer": tokenizer.describe(),

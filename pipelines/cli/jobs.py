@@ -9,7 +9,7 @@ import msgspec
 from tokenbeam import storage
 from tokenbeam.dataset.verify import refuse_damage
 from tokenbeam.pipelines import convert, count, mix, terminal, tokenize
-from tokenbeam.pipelines.cli import summary
+from tokenbeam.pipelines.cli import masks, summary
 from tokenbeam.pipelines.keywords import keywords_of
 from tokenbeam.pipelines.outcomes import Counted, Written
 from tokenbeam.pipelines.preview import Preview
@@ -22,7 +22,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 
 def _show_preview(preview: Preview, as_json: bool) -> None:
     if not as_json:
-        terminal.say(summary.of_preview(preview))
+        masks.say(summary.of_preview(preview))
         return
     facts = msgspec.structs.asdict(preview)
     facts["files"] = [{"name": s.name, "split": s.split, "bytes": s.size} for s in preview.files]

@@ -14,6 +14,7 @@ from tokenbeam import TokenbeamError, UsageError
 from tokenbeam.chat.conversation import Conversation
 from tokenbeam.chat.encode import ChatEncoder
 from tokenbeam.core.ragged import Ragged
+from tokenbeam.corpus.messages import message_of
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
 # Each has « and » around the text to train on.
@@ -109,6 +110,16 @@ def test_a_user_cannot_forge_an_assistants_turn(in_parts):
     assert ours.ids[1].tolist() == [*prompt, *text("No"), end, *text("\n")]
     assert ours.mask[ours.ids.bounds[1] :].tolist() == [0] * len(prompt) + [1, 3, 2]
     assert ours.spelled_special == 1
+
+
+@pytest.mark.parametrize("printed", ["'>' + it", "'>' ~ it", "'>' + it | tojson"])
+def test_arguments_given_as_text_suit_any_template_and_are_encoded_once(printed):
+    call = {"function": {"name": "f", "arguments": '{"a": null}'}}
+    message = message_of({"role": "assistant", "tool_calls": [call]})
+    template = "{% for m in messages if m.tool_calls %}"
+    template += "{% set it = m.tool_calls[0].function.arguments %}"
+    ours = encoder(template + "{{ " + printed + " }}{% endfor %}").encode([Conversation([message])])
+    assert AutoTokenizer.from_pretrained(asset("smollm2")).decode(ours.ids[0]) == '>{"a": null}'
 
 
 def test_special_tokens_can_be_kept():

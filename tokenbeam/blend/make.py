@@ -63,6 +63,9 @@ def shared_tokenizer(datasets: dict[str, Manifest]) -> FrozenTokenizer:
             )
             raise UsageError(f"Datasets of different tokenizers cannot be mixed: {listed(each)}.")
         shared = both
+    for folder, manifest in datasets.items():
+        if manifest.options.train_on:  # the template that its conversations were made with
+            return replace(shared, chat_template=dataset_tokenizer(folder, manifest).chat_template)
     return shared
 
 

@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from tokenbeam.chat.conversation import Conversation, Rejected
+from tokenbeam.chat.conversation import Arguments, Conversation, Rejected
 from tokenbeam.core.ragged import Array
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.reference import added_tokens, special_texts, vocabulary
@@ -65,6 +65,8 @@ class Structure:
     def _deface(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._token.sub(lambda found: "_" + found[0][1:], value)
+        if isinstance(value, Arguments):
+            return Arguments(self._deface(dict(value)), self._deface(str(value)))
         if isinstance(value, dict):
             return {self._deface(key): self._deface(inner) for key, inner in value.items()}
         if not isinstance(value, list):

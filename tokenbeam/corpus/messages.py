@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tokenbeam.chat.conversation import Message, Rejected
+from tokenbeam.chat.conversation import Arguments, Message, Rejected
 from tokenbeam.errors import listed
 
 T = TypeVar("T")
@@ -94,8 +94,9 @@ def _call(call: Any) -> dict[str, Any]:
     call = as_kind(call, dict, "a tool call")
     if "function" in call:
         return {**call, "function": _call(call["function"])}
-    arguments = as_kind(call.get("arguments") or {}, dict, "a tool call's 'arguments'")
-    return {**call, "arguments": arguments}
+    given = call.get("arguments") or {}
+    parsed = as_kind(given, dict, "a tool call's 'arguments'")
+    return {**call, "arguments": Arguments(parsed, given) if isinstance(given, str) else parsed}
 
 
 def message_of(given: Any) -> Message:
