@@ -30,6 +30,7 @@ from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.writer import output
 from tokenbeam.writer.job import make_job, markers_for, work_folder
 from tokenbeam.writer.resume import finished_units
+from tokenbeam.writer.sweep import tidy
 
 _LOG = logging.getLogger("tokenbeam")
 
@@ -82,7 +83,7 @@ class Run:
         if options.get("dry_run"):
             return make_preview(origin, tokenizer, job.markers, is_text, job)
         if finished:
-            output.tidy(job)
+            tidy(job)
             return Written(finished, origin, job.output, seconds=None)
         self._launcher.check_origin(origin)
         done = finished_units(job)

@@ -162,6 +162,8 @@ class UnitCollector(Collector):
         self._hold(batch, batch.ledger)
         if position.ends_unit:
             summary = self._sum_up(summary_name(self._job, self._origin.units[position.unit]))
+            for part in summary.parts:
+                part.is_checkpoint = True
             uri = part_uri(self._job, f"{summary.name}.json")
             storage.write_all(uri, msgspec.json.encode(summary), durable=False)
             return summary

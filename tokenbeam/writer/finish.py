@@ -185,7 +185,6 @@ def _finish(job: Job, plan: Plan, results: list[list[Written]]) -> Manifest:
         manifest = make_manifest(job, plan, {name: splits[name] for name in in_order(splits)})
         manifest.files = _write_small_files(job, plan, manifest)
         output.finish(job, manifest)
-    output.tidy(job)
     return manifest
 
 

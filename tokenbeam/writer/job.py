@@ -112,6 +112,11 @@ class Job(msgspec.Struct, kw_only=True):
         return np.dtype("uint32" if self.layout.train_on else BARE.dtype(self.tokenizer.vocab_size))
 
     @property
+    def search_folder(self) -> str:
+        """For the files of this run's search for duplicates."""
+        return f"{self.work}/dedup/{self.run}"
+
+    @property
     def id_field(self) -> str | None:
         return self.origin.reading.id_field
 

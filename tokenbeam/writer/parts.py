@@ -54,6 +54,7 @@ class Part(msgspec.Struct, gc=False):
     row_base: int = 0  # lines of its file before its unit
     position: int = 0  # unshuffled: the cost of the parts before it
     ingredient: int | None = None
+    is_checkpoint: bool = False  # a later run may resume from it
     dropped: int = 0  # entries that no longer count, in `documents` or anywhere else
     dropped_name: str = ""  # of the file with their numbers
 

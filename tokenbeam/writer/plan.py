@@ -30,6 +30,7 @@ class Plan(msgspec.Struct):
     rejects: list[ListFile] = []
     removed: list[ListFile] = []
     engine: str | None = None
+    disposable: list[str] = []  # the parts to delete once they are no longer among `parts`
     quotas: list[Any] = []  # while a budget is applied
     buckets: dict[str, list[Bucket]] = {}
     cuts: dict[str, list[int]] = {}  # where each segment starts, and the last one ends
@@ -43,6 +44,9 @@ class Plan(msgspec.Struct):
         self.rejects += [replace(file, row_base=row_base) for file in summary.rejects]
         self.removed += summary.removed
         self.engine = summary.engine or self.engine
+
+    def disposable_parts(self) -> list[str]:
+        return [one.name for parts in self.parts.values() for one in parts if not one.is_checkpoint]
 
     def with_train(self, parts: list[Part]) -> Plan:
         """The plan with these parts for training, and with the totals that they give."""
@@ -142,5 +146,6 @@ def start_plan(job: Job, summaries: Iterable[Summary]) -> Plan:
     else:
         ledger = _add_bundles(plan, job, cast(Collection, origin), arrived)
     plan.ledger += replace(ledger, covered=[])
+    plan.disposable = plan.disposable_parts()
     require_documents(job, plan)
     return plan

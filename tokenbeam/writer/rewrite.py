@@ -20,6 +20,12 @@ from tokenbeam.writer.parts import Part, key_order
 from tokenbeam.writer.plan import Plan, lines_before_uri
 
 FAN_IN = 512  # the most parts that a bucket is read from
+# A store such as GCS starts at 5,000 reads a second, so another round costs less than more reads.
+REMOTE_FAN_IN = 64
+
+
+def _fan_in(job: Job) -> int:
+    return FAN_IN if storage.is_local(job.work) else min(FAN_IN, REMOTE_FAN_IN)
 
 
 def rewrite(
@@ -39,9 +45,9 @@ def _replace_parts(job: Job, plan: Plan, results: list[Part | None]) -> Plan:
     return msgspec.structs.replace(plan, parts=plan.parts | new)
 
 
-def merge_rounds(parts: int) -> int:
+def merge_rounds(job: Job, parts: int) -> int:
     rounds = 0
-    while parts > FAN_IN ** (rounds + 1):
+    while parts > _fan_in(job) ** (rounds + 1):
         rounds += 1
     return rounds
 
@@ -52,7 +58,7 @@ def _merge_tasks(rounds_left: int, job: Job, plan: Plan) -> Iterator[tuple[Bucke
         depth = parts[0].depth
         ranges = [bucket.parts for bucket in key_buckets(parts, depth)]
         most = max(map(len, ranges))
-        if most <= FAN_IN:
+        if most <= _fan_in(job):
             continue
         size = math.ceil(most ** (1 / (rounds_left + 1)))
         groups = [run[i : i + size] for run in ranges for i in range(0, len(run), size)]

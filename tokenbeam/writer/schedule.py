@@ -1,5 +1,7 @@
 """Which passes take a job from its parts to its manifest."""
 
+from typing import Any
+
 from tokenbeam import storage
 from tokenbeam.core.origin import UnitOrigin
 from tokenbeam.core.passes import Pass
@@ -9,6 +11,7 @@ from tokenbeam.writer.finish import WRITE
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.plan import Plan
 from tokenbeam.writer.sample import FIND_LIMIT, THIN
+from tokenbeam.writer.sweep import SWEEP_PARTS, SWEEP_SEARCH, TIDY
 
 SMALL = 4 << 30  # bytes of text whose indexes one worker reads sooner than a stage can start
 _BYTES_A_TOKEN = 4
@@ -22,18 +25,25 @@ def _merges(job: Job) -> list[Pass[Job, Plan]]:
         return rewrite.merge_passes(1)
     part_bytes = _BYTES_A_TOKEN * collect.PART_COST
     parts = sum(1 + unit.weight // (part_bytes + 1) for unit in job.origin.units)
-    return rewrite.merge_passes(rewrite.merge_rounds(parts))
+    return rewrite.merge_passes(rewrite.merge_rounds(job, parts))
 
 
-def schedule(job: Job) -> list[tuple[Pass[Job, Plan], bool]]:
+def schedule(job: Job) -> list[tuple[Pass[Job, Any], bool]]:
     """Each pass, and whether its tasks are worth spreading over the workers."""
-    merges = [(merge, True) for merge in _merges(job)]
-    if isinstance(job.origin, UnitOrigin):
-        passes = []
-        is_large = job.origin.weight > SMALL or not storage.is_local(job.work)
-    else:
-        passes = [*merges, (rewrite.REKEY, True)]
-        is_large = True
+    is_remote = not storage.is_local(job.work)
+    is_large = is_remote or not isinstance(job.origin, UnitOrigin) or job.origin.weight > SMALL
+    passes: list[tuple[Pass[Job, Any], bool]] = []
+
+    def add_rewrites(*rewrites: Pass[Job, Plan]) -> None:
+        for one in rewrites:
+            passes.extend([(one, True), (SWEEP_PARTS, is_remote)])
+
+    if job.choosing.dedup:
+        passes.append((SWEEP_SEARCH, is_remote))
+    if not isinstance(job.origin, UnitOrigin):
+        add_rewrites(*_merges(job), rewrite.REKEY)
     if job.layout.max_tokens:
-        passes += [*((one, is_large) for one in FIND_LIMIT), (THIN, True)]
-    return [*passes, *merges, (MEASURE, is_large), (CUT, is_large), (WRITE, True)]
+        passes += [(one, is_large) for one in FIND_LIMIT]
+        add_rewrites(THIN)
+    add_rewrites(*_merges(job))
+    return [*passes, (MEASURE, is_large), (CUT, is_large), (WRITE, True), (TIDY, is_remote)]

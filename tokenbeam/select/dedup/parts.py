@@ -28,7 +28,7 @@ class PartChunks(Chunks, kw_only=True):
             choosing=job.choosing,
             tokenizer=job.tokenizer,
             sources=job.origin.sources,
-            folder=f"{job.work}/dedup/{job.run}",
+            folder=job.search_folder,
             job=job,
         )
 
