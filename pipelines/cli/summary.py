@@ -168,7 +168,8 @@ def of_dataset(heading: str, folder: str, manifest: Manifest, sources: Sequence[
 def _recipe(format: Format, manifest: Manifest, folder: str) -> list[str]:
     if format.reads_buckets or storage.is_local(folder):
         return format.recipe(manifest, folder)
-    return [copy_step(folder, LOCAL_COPY), *format.recipe(manifest, LOCAL_COPY)]
+    lines = format.recipe(manifest, LOCAL_COPY)
+    return [copy_step(folder, LOCAL_COPY), *lines] if lines else []
 
 
 def of_training(manifest: Manifest, folder: str, chose_format: bool) -> str:

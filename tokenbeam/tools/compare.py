@@ -101,6 +101,13 @@ def _is_text(ids: Array, text_ids: Array, manifest: Manifest) -> bool:
     return any(ids.tolist() == [*before, *text, *after] for before in befores for after in afters)
 
 
+def _is_from_row(ids: Array, row: Array, manifest: Manifest) -> bool:
+    """A row of ids from elsewhere may have had padding, or have been a pack of several."""
+    before, after = manifest.marker_counts
+    own = ids[before : len(ids) - after].astype(np.uint32)
+    return _is_text(ids, row, manifest) or own.tobytes() in row.tobytes()
+
+
 def _is_conversation(ids: Array, whole: Array | None, manifest: Manifest) -> bool:
     may_be_cut = manifest.cut or manifest.datasets
     return whole is not None and np.array_equal(ids, whole[: len(ids)] if may_be_cut else whole)
@@ -130,6 +137,8 @@ def compare_with_sources(folder: str, manifest: Manifest, size: int) -> tuple[in
                         continue
                     whole = chat.ids(repaired_conversation(original)[0])
                     is_same = _is_conversation(ids, whole, manifest)
+                elif isinstance(original, list):
+                    is_same = _is_from_row(ids, np.array(original, np.uint32), manifest)
                 elif isinstance(original, str):
                     text_ids = reference_for(input.encoding).encode([repaired(original)]).values
                     is_same = _is_text(ids, text_ids, manifest)
