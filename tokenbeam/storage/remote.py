@@ -4,6 +4,8 @@ import errno
 from collections.abc import Callable
 from typing import Any
 
+from tokenbeam.storage.backoff import Busy
+
 THREADS = 16
 CHUNK = 32 << 20
 
@@ -16,7 +18,9 @@ def split_uri(uri: str) -> tuple[str, str]:
 
 def http_error(status: int, message: str, uri: str) -> OSError:
     """The error that a disk would give in the same case."""
-    if status in (408, 429) or status >= 500:
+    if status in (429, 503):
+        return Busy(errno.EIO, message, uri)
+    if status == 408 or status >= 500:
         return OSError(errno.EIO, message, uri)
     codes = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT}
     return OSError(codes.get(status, errno.EINVAL), message, uri)
