@@ -86,8 +86,8 @@ def test_an_index_at_odds_with_its_shard(cli, dataset, change):
     ("change", "message"),
     [
         (
-            lambda m: m.update(format_version=2, dtype=None),
-            "format_version 2, and this tokenbeam reads up to 1. Upgrade",
+            lambda m: m.update(format_version=3, dtype=None),
+            "format_version 3, and this tokenbeam reads up to 2. Upgrade",
         ),
         (lambda m: m["splits"]["train"].update(tokens=5), "do not add up"),
         (

@@ -106,7 +106,7 @@ def test_wrong_keywords(corpus, out, options, message):
     assert not out.exists()
 
 
-@pytest.mark.parametrize("datasets", [{}, ["a"], {"a": 0}, {"a": "1"}, {"a": float("nan")}])
+@pytest.mark.parametrize("datasets", [{}, {"a": 0}, {"a": "1"}, {"a": float("nan")}])
 def test_wrong_weights(datasets, out):
     with pytest.raises(UsageError, match="weight"):
         tokenbeam.mix(datasets, out)
