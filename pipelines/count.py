@@ -32,6 +32,7 @@ from tokenbeam.pipelines.request import (
     tokenizer_from,
 )
 from tokenbeam.pipelines.runners.launcher import Submitted
+from tokenbeam.pipelines.runners.sizing import reading_cost
 from tokenbeam.pipelines.texts import tokens_of
 from tokenbeam.writer.job import markers_for, splits_of
 
@@ -110,8 +111,13 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
             raise UsageError("A conversation has its template's markers, so leave out --markers.")
         markers = msgspec.structs.replace(markers, mode="none")
     splits_of(corpus, layout)
+    cost = reading_cost(corpus.weight, len(corpus.units))
     if options.get("dry_run"):
-        return make_preview(corpus, tokenizer, markers, is_text=True, settings=(encoding, layout))
+        preview = make_preview(
+            corpus, tokenizer, markers, is_text=True, settings=(encoding, layout)
+        )
+        preview.dataflow = launcher.plan(cost)
+        return preview
     launcher.check_origin(corpus)
     about = {
         "tokenizer": tokenizer.describe(),
@@ -142,5 +148,6 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
         len(corpus.units),
         Progress({"read": ("Counting", corpus.weight)}, options.get("quiet", False)),
         lambda: engine_for(tokenizer, encoding, layout.train_on),
+        cost,
     )
     return Counted(Counts.from_dict(report), report, corpus, markers)

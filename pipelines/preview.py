@@ -21,6 +21,7 @@ from tokenbeam.corpus.batcher import repaired_conversation
 from tokenbeam.corpus.corpus import Corpus
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.units import scan_of, weight_of
+from tokenbeam.pipelines.runners.sizing import Plan
 from tokenbeam.tokenizer.engine import load_engine
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.markers import Markers
@@ -50,6 +51,7 @@ class Preview(msgspec.Struct, kw_only=True):
     train_on: str | None = None  # these three are for conversations
     estimated_trained_tokens: int | None = None
     conversation: list[Stretch] | None = None
+    dataflow: Plan | None = None
 
 
 class _PlainSample:

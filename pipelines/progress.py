@@ -4,6 +4,7 @@ import importlib.util
 import sys
 import time
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from tqdm import tqdm
@@ -41,6 +42,7 @@ class Progress:
         self._stage = ""
         self._started = self._logged = time.monotonic()
         self._bar: Any = None
+        self._counted = ""
 
     def add(self, stage: str, done: int, tokens: int, total: int = 0) -> None:
         self._done[stage] += done
@@ -69,6 +71,15 @@ class Progress:
         elif now - self._logged >= _LOG_SECONDS:
             self._logged = now
             tell(", ".join([f"{self._labels[stage]}: {share:.0%}", *facts]))
+
+    def show_counters(self, counters: Mapping[str, int]) -> None:
+        """A cluster's totals, as a line, if they have moved."""
+        documents, tokens = scaled(counters["documents"]), scaled(counters["tokens"])
+        size = scaled(counters["bytes"], "B")
+        line = f"So far: {documents} documents, {size} of text, {tokens} tokens"
+        if self._labels and line != self._counted:
+            self._counted = line
+            tell(line)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -23,13 +23,15 @@ from tokenbeam.pipelines.outcomes import Written
 from tokenbeam.pipelines.preview import Preview, make_preview
 from tokenbeam.pipelines.progress import Progress
 from tokenbeam.pipelines.request import Options, choosing_from, launcher_from, struct_from
+from tokenbeam.pipelines.runners.sizing import Cost, writing_cost
 from tokenbeam.pipelines.texts import tokens_of
 from tokenbeam.select.decontaminate.benchmarks import Benchmarks
 from tokenbeam.storage.addresses import on_hub
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.writer import output
-from tokenbeam.writer.job import make_job, markers_for, work_folder
+from tokenbeam.writer.job import Job, make_job, markers_for, work_folder
 from tokenbeam.writer.resume import finished_units
+from tokenbeam.writer.rewrite import merge_rounds
 from tokenbeam.writer.sweep import tidy
 
 _LOG = logging.getLogger("tokenbeam")
@@ -42,6 +44,21 @@ class Pins(msgspec.Struct):
     commits: dict[str, str] = {}
 
 
+def _cost(origin: Corpus | Blend, job: Job) -> Cost:
+    units = len(origin.units)
+    rounds = merge_rounds(job, units)
+    return writing_cost(origin.weight, units, merge_rounds=rounds, id_bytes=job.dtype.itemsize)
+
+
+def _storage_warnings(work: str) -> list[str]:
+    if not work.startswith("gs://"):
+        return []
+    from tokenbeam.storage.buckets import soft_delete_warning
+
+    warning = soft_delete_warning(work)
+    return [warning] if warning else []
+
+
 class Run:
     """One run of a job that writes to `folder`, which goes on from the runs before it."""
 
@@ -52,7 +69,8 @@ class Run:
         work_dir = options.get("work_dir")
         reads = [*inputs, *options.get("val_inputs", ())]
         self._launcher.check(reads, [folder, work_dir] if work_dir else [folder])
-        self._pins_uri = f"{work_folder(storage.absolute(folder), work_dir)}/pins.json"
+        self._work = work_folder(storage.absolute(folder), work_dir)
+        self._pins_uri = f"{self._work}/pins.json"
         self.pins = Pins(self._launcher.workers)
         if not on_hub(self._pins_uri):
             with contextlib.suppress(msgspec.DecodeError):
@@ -81,11 +99,16 @@ class Run:
         )
         finished = output.check_output(job)
         if options.get("dry_run"):
-            return make_preview(origin, tokenizer, job.markers, is_text, job)
+            preview = make_preview(origin, tokenizer, job.markers, is_text, job)
+            preview.dataflow = self._launcher.plan(_cost(origin, job))
+            preview.notes += _storage_warnings(self._work)
+            return preview
         if finished:
             tidy(job)
             return Written(finished, origin, job.output, seconds=None)
         self._launcher.check_origin(origin)
+        for warning in _storage_warnings(self._work):
+            _LOG.warning(warning)
         done = finished_units(job)
         storage.write_all(self._pins_uri, msgspec.json.encode(self.pins))
         if done and not quiet:
@@ -115,6 +138,7 @@ class Run:
             len(origin.units),
             Progress(stages, quiet),
             lambda: is_text and engine_for(tokenizer, encoding, layout.train_on),
+            _cost(origin, job),
         )
         seconds = time.monotonic() - self._started
         return Written(read_manifest(job.output), origin, job.output, seconds)

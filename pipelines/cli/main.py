@@ -28,13 +28,30 @@ class _Tell(logging.Handler):
         terminal.tell(record.getMessage())
 
 
-_TELL = _Tell()
+class _TellBeams(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        line = record.getMessage().partition("\n")[0]
+        # Beam warns of soft delete for the few staged files. A job has its own, for its work files.
+        if "soft-delete" not in line:
+            terminal.tell(f"Beam: {line}")
+
+
+_TELL, _TELL_BEAMS = _Tell(), _TellBeams(logging.WARNING)
+# The parts of Beam whose warnings a user can act on: credentials, options, submission and retries.
+_BEAM_LOGGERS = (
+    "apache_beam.internal.gcp.auth",
+    "apache_beam.options",
+    "apache_beam.runners.dataflow",
+    "apache_beam.utils.retry",
+)
 
 
 def main(words: Sequence[str]) -> int:
     """Runs a command. Returns 0 if it is done, 1 if it failed, and 2 for wrong usage."""
     logging.getLogger("tokenbeam").setLevel(logging.INFO)
     logging.getLogger("tokenbeam").addHandler(_TELL)
+    for name in _BEAM_LOGGERS:
+        logging.getLogger(name).addHandler(_TELL_BEAMS)
     try:
         args = parse(list(words))
         if args.command == "inspect":

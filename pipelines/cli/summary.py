@@ -199,6 +199,12 @@ def of_preview(preview: Preview) -> str:
     if preview.estimated_bytes is not None:
         room = f"about {scaled(preview.estimated_bytes, 'B')} in {preview.output}"
         rows.append(("output", f"{preview.format}, {preview.dtype}, {room}"))
+    if plan := preview.dataflow:
+        counts = f"{plan.num_workers:,} at first, {plan.max_num_workers:,} at most"
+        rows.append(("workers", f"{counts} ({plan.machine_type or 'Dataflow Prime'})"))
+        hours = "under 0.1" if plan.vcpu_hours < 0.1 else f"about {scaled(plan.vcpu_hours)}"
+        temporary = f"{scaled(plan.temporary_bytes, 'B')} of temporary storage"
+        rows.append(("cost", f"{hours} vCPU-hours of work, and {temporary}"))
     lines = [with_notes("Dry run: nothing was written.", rows, preview.notes)]
     if preview.conversation:
         lines += ["", "One conversation, as the model would get it:"]

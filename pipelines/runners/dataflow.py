@@ -10,14 +10,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import GoogleCloudOptions, SetupOptions, WorkerOptions
+from apache_beam.options.pipeline_options import (
+    DebugOptions,
+    GoogleCloudOptions,
+    SetupOptions,
+    WorkerOptions,
+)
 
 from tokenbeam import storage
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import TokenbeamError, UsageError
-from tokenbeam.pipelines.runners import wheel
+from tokenbeam.pipelines.runners import sizing, watch, wheel
 from tokenbeam.pipelines.runners.launch import Build, explained, pipeline_options, saving
-from tokenbeam.pipelines.runners.launcher import Submitted
+from tokenbeam.pipelines.runners.launcher import Progress, Submitted
+from tokenbeam.storage.buckets import bucket_of
 
 _log = logging.getLogger("tokenbeam")
 MACHINE_TYPE = "n2-standard-4"
@@ -34,6 +40,17 @@ def _check_writable(folder: str, option: str) -> None:
             f"{folder} cannot be written ({error.strerror}). Create the bucket, get the role "
             f"Storage Object Admin on it, or choose another {option}."
         ) from error
+
+
+def _check_staging(folder: str) -> None:
+    """Beam reads the bucket's settings before each upload."""
+    _check_writable(folder, "--staging_location")
+    if bucket_of(folder) is None:
+        raise TokenbeamError(
+            f"Beam cannot stage the job in {folder} without the permission storage.buckets.get. "
+            "Get the role Storage Legacy Bucket Reader on the bucket, or choose another "
+            "--staging_location."
+        )
 
 
 class Dataflow:
@@ -61,7 +78,11 @@ class Dataflow:
                 raise UsageError(f"DataflowRunner needs --{name}.")
         stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}"
         cloud.job_name = cloud.job_name or f"tokenbeam-{command}-{stamp}"
-        worker.machine_type = worker.machine_type or MACHINE_TYPE
+        experiments = self._options.view_as(DebugOptions).experiments or []
+        if "enable_prime" not in [*experiments, *(cloud.dataflow_service_options or [])]:
+            worker.machine_type = worker.machine_type or MACHINE_TYPE
+        elif worker.machine_type:
+            raise UsageError("Dataflow Prime chooses its machines, so leave out --machine_type.")
         self._own_temp = None
         if not cloud.temp_location:
             buckets = [place.split("/")[2] for place in places if place.startswith("gs://")]
@@ -88,6 +109,16 @@ class Dataflow:
         for place in self._writes:
             _check_writable(place, "--output")
 
+    def plan(self, cost: sizing.Cost) -> sizing.Plan:
+        worker = self._options.view_as(WorkerOptions)
+        return sizing.plan(cost, worker.machine_type, worker.num_workers, worker.max_num_workers)
+
+    def _set_workers(self, plan: sizing.Plan) -> None:
+        """Autoscaling sees only a short list of tasks: it would start slowly, and have no bound."""
+        worker = self._options.view_as(WorkerOptions)
+        worker.num_workers, worker.max_num_workers = plan.num_workers, plan.max_num_workers
+        _log.info(f"Workers: {plan.num_workers:,} at first, {plan.max_num_workers:,} at most")
+
     def _submit(self, build: Build, folder: str) -> tuple[Any, Any]:
         setup = self._options.view_as(SetupOptions)
         pins = wheel.pins(self._uses_s3)
@@ -106,9 +137,13 @@ class Dataflow:
         except Exception as error:  # from any of several clients
             raise TokenbeamError(f"Dataflow did not take the job: {error}") from error
 
-    def run(self, build: Build, wait: bool) -> Any:
+    def run(self, build: Build, cost: sizing.Cost, progress: Progress, wait: bool) -> Any:
         cloud = self._cloud
         _check_writable(self._temp, "--temp_location")
+        if not cloud.staging_location.startswith("gs://"):
+            raise UsageError("--staging_location must be a gs:// address.")
+        _check_staging(storage.absolute(cloud.staging_location))
+        self._set_workers(self.plan(cost))
         with tempfile.TemporaryDirectory() as folder:
             result, fetch = self._submit(build, folder)
         if not getattr(result, "has_job", False):  # a template, or Beam's own dry run
@@ -119,7 +154,7 @@ class Dataflow:
             raise Submitted(id, link)
         _log.info(f"Dataflow job {id}\n{link}")
         try:
-            result.wait_until_finish()
+            watch.wait_for(result, progress)
         except KeyboardInterrupt:
             _log.info(f"It goes on until: gcloud dataflow jobs cancel {id} --region {cloud.region}")
             raise

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import importlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,6 +12,7 @@ from tokenbeam.core import processes
 from tokenbeam.core.machine import CLUSTER_WORKERS, cpu_count
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import UsageError
+from tokenbeam.pipelines.runners.sizing import Cost, Plan, reading_cost
 
 if TYPE_CHECKING:
     from tokenbeam.pipelines.runners.launch import Build
@@ -30,6 +31,7 @@ _UNUSED = (
     "pymongo",
     "torch",
 )
+_TASK_BYTES = 400_000_000  # a shard of the default size
 _is_own_process = False
 
 
@@ -43,11 +45,13 @@ def own_process() -> None:
 
 
 class Progress(Protocol):
-    """Hears how a local run goes."""
+    """Hears how a run goes."""
 
     def add(self, stage: str, done: int, tokens: int, total: int) -> None: ...
 
     def show(self) -> None: ...
+
+    def show_counters(self, counters: Mapping[str, int]) -> None: ...
 
     def close(self) -> None: ...
 
@@ -105,6 +109,10 @@ class Launcher:
 
             self._dataflow = Dataflow(self._command, self._beam_args, reads, writes)
 
+    def plan(self, cost: Cost) -> Plan | None:
+        """The size that a job would have on Dataflow, if it runs there."""
+        return self._dataflow.plan(cost) if self.runner == "dataflow" else None
+
     def _run_locally(
         self, build: "Build", workers: int, progress: Progress, warm_up: Callable[[], object]
     ) -> Any:
@@ -130,11 +138,12 @@ class Launcher:
         tasks: int,
         progress: Progress,
         warm_up: Callable[[], object] = bool,
+        cost: Cost | None = None,
     ) -> Any:
         """Returns the pipeline's one element, as JSON values.
 
         Where workers are forked from this process, `warm_up` runs while Beam is imported, and they
-        inherit what it has loaded.
+        inherit what it has loaded. Without a `cost`, each task is taken to read one shard.
         """
         if self.is_local:
             return self._run_locally(build, max(1, min(self.workers, tasks)), progress, warm_up)
@@ -142,7 +151,8 @@ class Launcher:
 
         try:
             if self.runner == "dataflow":
-                return self._dataflow.run(build, self._wait)
+                cost = cost or reading_cost(tasks * _TASK_BYTES, tasks)
+                return self._dataflow.run(build, cost, progress, self._wait)
             run = launch.run_on_dask if self.runner == "dask" else launch.run_elsewhere
             return run(build, self._beam_args)
         except Exception as error:

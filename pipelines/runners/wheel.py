@@ -14,7 +14,7 @@ import tokenbeam.transforms
 from tokenbeam.version import VERSION
 from tokenbeam.writer.job import LIBRARIES
 
-_ALSO_ON_WORKERS = ("huggingface-hub", "google-cloud-storage", "pyyaml", "tqdm")
+_ALSO_ON_WORKERS = ("huggingface-hub", "google-cloud-storage", "jinja2", "pyyaml", "tqdm")
 
 
 def pins(s3: bool) -> list[str]:

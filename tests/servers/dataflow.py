@@ -21,10 +21,14 @@ WITHOUT_CREDENTIALS = (
 
 
 class Dataflow:
-    """`on_submit` runs when the job's state is first asked for. If it raises, the job fails."""
+    """A job passes through `states`, and runs until its `counters`, if any, have been read twice.
+
+    Then `on_submit` runs. If that raises, the job fails.
+    """
 
     def __init__(self):
         self.jobs, self.on_submit, self.error = [], None, None
+        self.states, self.messages, self.counters, self.metrics_reads = [], [], {}, 0
         port = serve(type("Bound", (_Handler,), {"service": self}))
         self.flags = ["--runner=DataflowRunner", "--project=my-project", "--region=us-east1"]
         self.flags += [f"--dataflow_endpoint=http://localhost:{port}", "--no_auth"]
@@ -33,25 +37,53 @@ class Dataflow:
     def options(self, number=-1):
         return json.loads(self.jobs[number])["environment"]["sdkPipelineOptions"]["options"]
 
+    def pool(self):
+        return json.loads(self.jobs[-1])["environment"]["workerPools"][0]
+
     def staged(self, number=-1):
         folder = self.options(number)["pipelineUrl"].rpartition("/")[0]
         return {name: storage.read_all(file.uri) for name, file in storage.walk(folder).items()}
 
 
+def _message(number, importance, text):
+    return {
+        "id": str(number),
+        "time": "2020-01-01T00:00:00Z",
+        "messageImportance": f"JOB_MESSAGE_{importance}",
+        "messageText": text,
+    }
+
+
+def _counter(name, value):
+    context = {"namespace": "tokenbeam", "step": "s1", "tentative": "true"}
+    return {"name": {"origin": "user", "name": name, "context": context}, "scalar": value}
+
+
 class _Handler(Handler):
+    def create_job(self, job):
+        environment = json.loads(self.body)["environment"]
+        is_prime = "enable_prime" in environment.get("experiments", [])
+        if is_prime and environment["workerPools"][0].get("machineType"):
+            error = {"code": 400, "message": "Dataflow Prime takes no machine type."}
+            return self.reply(400, {"error": error})
+        self.service.jobs.append(self.body)
+        return self.reply(200, job | {"currentState": "JOB_STATE_PENDING"})
+
     def handle_request(self):
         service, job = self.service, {"id": "job-1", "type": "JOB_TYPE_BATCH"}
         if self.command == "POST":
-            service.jobs.append(self.body)
-            return self.reply(200, job | {"currentState": "JOB_STATE_RUNNING"})
+            return self.create_job(job)
+        if "/metrics" in self.path:
+            service.metrics_reads += 1
+            return self.reply(200, {"metrics": [_counter(*c) for c in service.counters.items()]})
         if "/messages" in self.path:
-            message = {
-                "id": "1",
-                "time": "2020-01-01T00:00:00Z",
-                "messageImportance": "JOB_MESSAGE_ERROR",
-                "messageText": service.error,
-            }
-            return self.reply(200, {"jobMessages": [message] * bool(service.error)})
+            messages = [*service.messages, *([("ERROR", service.error)] if service.error else [])]
+            found = [_message(number, *message) for number, message in enumerate(messages)]
+            return self.reply(200, {"jobMessages": found})
+        if service.states:
+            return self.reply(200, job | {"currentState": f"JOB_STATE_{service.states.pop(0)}"})
+        if service.counters and service.metrics_reads < 2:
+            return self.reply(200, job | {"currentState": "JOB_STATE_RUNNING"})
         if service.on_submit:
             run, service.on_submit = service.on_submit, None
             try:
