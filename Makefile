@@ -9,7 +9,7 @@ IS_SAMPLE = import os, sys, tokenbeam; d = tokenbeam.open(sys.argv[1]); \
 	assert d.source_names == ["sample.jsonl"] and not d.manifest.datasets; \
 	assert os.path.samefile(d.manifest.inputs[0].folder, "examples")
 
-.PHONY: run test test-lowest lint bench conformance stress assets
+.PHONY: run test test-lowest lint bench conformance stress assets flex-template
 
 run: .venv/.installed
 	.venv/bin/tokenbeam tokenize '$(INPUT)' --output '$(OUTPUT)' \
@@ -36,6 +36,18 @@ stress: assets
 	HISTORIES=300 .venv/bin/python -m pytest -n auto tests/writer/test_histories.py
 	.venv/bin/python -m benchmarks.sweep
 	.venv/bin/python -m benchmarks.stress '$(CORPUS)' $(ARGS)
+
+# IMAGE is where to push the launcher's image, and TEMPLATE a gs:// file: see docs/clusters.md.
+flex-template: .venv/.installed
+	$(if $(and $(IMAGE),$(TEMPLATE)),,$(error Give IMAGE=... and TEMPLATE=gs://...))
+	mkdir -p build
+	.venv/bin/python -m tokenbeam.pipelines.cli.flex > build/flex-metadata.json
+	.venv/bin/python -m pip freeze --exclude tokenbeam > constraints.txt
+	docker build --platform linux/amd64 -t tokenbeam-worker $(ARGS) .
+	docker build --platform linux/amd64 -t '$(IMAGE)' flex
+	docker push '$(IMAGE)'
+	gcloud dataflow flex-template build '$(TEMPLATE)' --image '$(IMAGE)' \
+		--sdk-language PYTHON --metadata-file build/flex-metadata.json
 
 .venv/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv

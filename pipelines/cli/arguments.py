@@ -100,6 +100,10 @@ _HELP_WORDS_OF = {
 }
 
 
+def help_of(flag: keywords.Flag, job: str) -> str:
+    return flag.help.format_map(_HELP_WORDS | _HELP_WORDS_OF.get(job, {}))
+
+
 def _add_keyword(add: Callable[..., object], keyword: keywords.Keyword, job: str) -> None:
     """A flag that is not given leaves no value, so the job's own default holds."""
     flag = keyword.flag
@@ -112,7 +116,7 @@ def _add_keyword(add: Callable[..., object], keyword: keywords.Keyword, job: str
         settings["action"] = "append"
     else:
         settings["type"] = _READERS.get(keyword.name) or _READERS.get(keyword.type)
-    help = flag.help.format_map(_HELP_WORDS | _HELP_WORDS_OF.get(job, {}))
+    help = help_of(flag, job)
     add(keyword.flag_name, dest=keyword.name, default=argparse.SUPPRESS, help=help, **settings)
 
 
