@@ -171,13 +171,14 @@ def test_a_resumed_job_keeps_its_commit(cli, hub, out):
     assert sorted(documents(out)) == sorted(reference([*TEXTS, "a"]))
 
 
-def test_requests_are_few_and_fetch_only_the_text(cli, hub):
+def test_requests_are_few_and_fetch_only_the_text(cli, hub, monkeypatch):
     texts = [make_texts(800, seed) for seed in range(6)]
     files = {
         f"data/{n}.parquet": parquet(some, 400, html=[5 * text for text in some])
         for n, some in enumerate(texts)
     }
     hub.add("org/set", files | {"README.md": card(config("default", train="data/*"))})
+    monkeypatch.setattr("tokenbeam.storage.stream.GAP", 1000)  # as the files are scaled down
     assert cli("count", ADDRESS, "--json", "--workers", 2).json["documents"] == 4800
     assert hub.count("/api/") <= 4
     assert hub.count("/resolve/") <= 6 * 6 + 4  # two row groups and a footer, for a few processes

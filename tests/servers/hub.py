@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import json
+import math
 import re
+import time
 import uuid
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs, unquote, urlparse
@@ -39,15 +41,41 @@ def _is_large(path):
     return not path.endswith((".json", ".md", ".txt", ".metadata"))
 
 
+@dataclass
+class Quota:
+    """So many calls in a fixed window of seconds."""
+
+    most: int
+    window: float
+    used: int = 0
+    ends: float = 0
+
+    def seconds_to_wait(self):
+        if (now := time.monotonic()) >= self.ends:
+            self.used, self.ends = 0, now + self.window
+        self.used += 1
+        return math.ceil(self.ends - now) if self.used > self.most else 0
+
+
 class Hub:
-    """`fault` may answer a request in the Hub's place, or say how much of a file to send."""
+    """`fault` may answer a request in the Hub's place, or say how much of a file to send.
+
+    Large files are served by a second host, at signed addresses that last until `expire`.
+    """
 
     def __init__(self):
         self.reset()
         self.url = f"http://127.0.0.1:{serve(type('H', (_Handler,), {'hub': self}))}"
+        self.files_url = f"http://127.0.0.1:{serve(type('F', (_FileHost,), {'hub': self}))}"
 
     def reset(self):
         self.repos, self.blobs, self.requests, self.sent, self.fault = {}, {}, [], 0, None
+        self.signed, self.ranges, self.leaks = {}, [], []
+        self.resolves, self.commits = Quota(3000, 300), Quota(128, 3600)
+        self.is_allowance_spent = False
+
+    def expire(self):
+        self.signed.clear()
 
     def add(self, name, files, **settings):
         repo = self.repos[name] = Repo(**settings)
@@ -60,7 +88,31 @@ class Hub:
         return sum(word in request for request in self.requests)
 
 
-class _Handler(Handler):
+class _Sender(Handler):
+    def send_file(self, data, headers):
+        status = 200
+        if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            start, stop = int(wanted[1]), min(len(data), int(wanted[2] or len(data)) + 1)
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
+            self.hub.ranges.append((start, stop, len(data)))
+            data, status = data[start:stop], 206
+        else:
+            headers["ETag"] = f'"{_oid(data)}"'
+        self.hub.sent += len(data[: self.cut]) * (self.command == "GET")
+        return self.reply(status, data, headers, self.cut)
+
+
+class _FileHost(_Sender):
+    def handle_request(self):
+        self.cut = None
+        if "Authorization" in self.headers:
+            self.hub.leaks.append(self.headers["Authorization"])
+        if (data := self.hub.signed.get(self.path)) is None:
+            return self.reply(403, b"<Error><Message>Request has expired</Message></Error>")
+        return self.send_file(data, {})
+
+
+class _Handler(_Sender):
     def handle_request(self):
         url = urlparse(self.path)
         self.query = parse_qs(url.query)
@@ -150,17 +202,17 @@ class _Handler(Handler):
 
     def on_resolve(self):
         headers = {"X-Repo-Commit": self.sha}
+        if seconds := self.hub.resolves.seconds_to_wait():
+            return self.reply(429, {}, {"RateLimit": f'"resolvers";r=0;t={seconds}'})
         if self.file not in self.files:
             return self.reply(404, {}, headers | {"X-Error-Code": "EntryNotFound"})
-        data, status = self.files[self.file], 200
-        if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
-            start, stop = int(wanted[1]), min(len(data), int(wanted[2] or len(data)) + 1)
-            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
-            data, status = data[start:stop], 206
-        else:
-            headers["ETag"] = f'"{_oid(data)}"'
-        self.hub.sent += len(data[: self.cut]) * (self.command == "GET")
-        return self.reply(status, data, headers, self.cut)
+        data = self.files[self.file]
+        if not self.file.endswith((".parquet", ".arrow", ".gz", ".zst")):
+            return self.send_file(data, headers)
+        path = f"/signed?Signature={uuid.uuid4().hex}"
+        self.hub.signed[path] = data
+        headers |= {"X-Linked-Size": len(data), "X-Linked-ETag": f'"{_oid(data)}"'}
+        return self.reply(302, b"", headers | {"Location": self.hub.files_url + path})
 
     def on_preupload(self):
         answers = []
@@ -176,13 +228,20 @@ class _Handler(Handler):
         self.reply(200, {"files": answers})
 
     def on_info(self):
+        if self.hub.is_allowance_spent:
+            return self.reply(402, {"error": "Payment required"})
         objects = json.loads(self.body)["objects"]
         for one in objects:
             if one["oid"] not in self.hub.blobs:
                 one["actions"] = {"upload": {"href": f"{self.hub.url}/blobs/{one['oid']}"}}
         self.reply(200, {"transfer": "basic", "objects": objects})
+        return None
 
     def on_commit(self):
+        if seconds := self.hub.commits.seconds_to_wait():
+            error = "You have exceeded the rate limit for repository commits (128 per hour). "
+            error += f"You can retry this action in {math.ceil(seconds / 60)} minutes."
+            return self.reply(429, {"error": error}, {"RateLimit": '"api";r=900;t=7'})
         files, changed = dict(self.files), []
         for line in map(json.loads, self.body.splitlines()[1:]):
             value = line["value"]
@@ -199,3 +258,4 @@ class _Handler(Handler):
             200,
             {"commitOid": sha, "commitUrl": f"{self.hub.url}/datasets/{self.name}/commit/{sha}"},
         )
+        return None

@@ -13,6 +13,7 @@ from tokenbeam.core.origin import UnitOrigin, in_order
 from tokenbeam.corpus.expressions.recipe import recipe_of
 from tokenbeam.corpus.fields import check_first_records, check_recipe
 from tokenbeam.corpus.filetypes import get_file_type
+from tokenbeam.corpus.handover import Handover, handover_for
 from tokenbeam.corpus.matching.match import Matcher
 from tokenbeam.corpus.reading import BatchMaker, TextBatcher, check_unchanged, read_unit
 from tokenbeam.corpus.units import FileUnit, cut_units
@@ -23,6 +24,7 @@ B = TypeVar("B", bound=Batch)
 
 class Corpus(UnitOrigin, kw_only=True):
     units: Sequence[FileUnit]
+    handover: Handover | None = None
 
     def file(self, source: int) -> File:
         return self.sources[source].file(self.inputs)
@@ -36,6 +38,8 @@ class Corpus(UnitOrigin, kw_only=True):
 
     def read_with(self, number: int, maker: BatchMaker[B]) -> Iterator[B]:
         unit = self.units[number]
+        if self.handover:
+            self.handover.receive(self.file(source) for source in unit.sources)
         return read_unit(number, unit, self.sources, self.inputs, self.reading, maker)
 
     def read(self, number: int) -> Iterator[Documents]:
@@ -84,4 +88,5 @@ def find_corpus(
         notes=matcher.notes,
     )
     corpus.check_fields()
+    corpus.handover = handover_for(files, corpus.units)
     return corpus

@@ -14,7 +14,6 @@ import requests
 import urllib3
 
 _MAJOR = int(huggingface_hub.__version__.partition(".")[0])
-_BUSY = (408, 429, 500, 502, 503, 504)
 _utils: Any = importlib.import_module("huggingface_hub.utils")
 
 CONNECTION_ERRORS: tuple[type[Exception], ...]
@@ -27,15 +26,15 @@ else:
 
 @contextlib.contextmanager
 def request(
-    method: str, url: str, headers: dict[str, str]
+    method: str, url: str, headers: dict[str, str], follow: bool = False
 ) -> Iterator[tuple[Any, Iterator[bytes]]]:
-    """The reply, and its body as it arrives. Waits while the server says that it is busy."""
-    options = {"headers": headers, "timeout": 60, "retry_on_status_codes": _BUSY}
+    """The reply, and its body as it arrives. `follow` is for redirects."""
+    session, options = _utils.get_session(), {"headers": headers, "timeout": 60}
     if _MAJOR == 0:
-        with _utils.http_backoff(method, url, stream=True, **options) as reply:
+        with session.request(method, url, stream=True, allow_redirects=follow, **options) as reply:
             # Unlike iter_content, this hands over the last bytes before a connection broke.
             is_encoded = "Content-Encoding" in reply.headers
             yield reply, reply.raw.stream(1 << 16, decode_content=is_encoded)
     else:
-        with _utils.http_stream_backoff(method, url, **options) as reply:
+        with session.stream(method, url, follow_redirects=follow, **options) as reply:
             yield reply, reply.iter_bytes()

@@ -10,15 +10,16 @@ from tokenbeam.storage.files import is_local, read, read_into
 from tokenbeam.storage.store import File
 
 BLOCK = 16 << 20
+GAP = 1 << 20  # fetching this many unwanted bytes takes about as long as one more request
 _AHEAD = 2  # blocks fetched beyond the one being read
 _KEPT = 5  # blocks held in memory
 
 
 def _plan(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Requests that cover the ranges, bridging gaps that are small beside what follows them."""
+    """Requests that cover the ranges and gaps that are small, or small beside what follows them."""
     joined: list[list[int]] = []
     for start, stop in sorted(ranges):
-        if joined and start - joined[-1][1] <= (stop - start) // 8:
+        if joined and start - joined[-1][1] <= max(GAP, (stop - start) // 8):
             joined[-1][1] = max(stop, joined[-1][1])
         else:
             joined.append([start, stop])

@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 
 from tokenbeam.core.ragged import Array, bounds_of, from_arrow
 from tokenbeam.corpus.filetypes.base import FileType
+from tokenbeam.corpus.filetypes.footers import read_footer
 from tokenbeam.corpus.filetypes.scan import BLOCK, NOT_UTF8, Records, Scan, missing
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.storage import File, Stream
+from tokenbeam.storage import Stream
 
 Slices = Iterator[tuple[int, list[pa.Array]]]  # the count of rows before, and a column a field
 _MOST_ROWS = 128  # that are decoded in one step
@@ -71,10 +72,7 @@ def _columns(batch: pa.RecordBatch, paths: list[list[str] | None]) -> list[pa.Ar
     ]
 
 
-@functools.lru_cache(2)
-def _footer(file: File) -> pq.FileMetaData:
-    with Stream(file) as stream:
-        return pq.read_metadata(stream)
+_footer = functools.lru_cache(2)(read_footer)
 
 
 def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:

@@ -9,7 +9,8 @@ from huggingface_hub.errors import RevisionNotFoundError
 from tokenbeam import storage
 from tokenbeam.corpus.matching.cards import Splits, choose_config
 from tokenbeam.errors import TokenbeamError, UsageError
-from tokenbeam.storage.hub import hub_errors
+from tokenbeam.storage.hub import ask_hub
+from tokenbeam.storage.hub_token import token
 
 _ADDRESS = re.compile(r"hf://datasets/([\w.-]+(?:/[\w.-]+)?)(?:@([^/]+))?(?:/(.+))?")
 _CONVERSION = "refs/convert/parquet"
@@ -18,7 +19,9 @@ _CONVERSION = "refs/convert/parquet"
 def _commit(repo: str, revision: str, commits: dict[str, str]) -> str:
     key = f"{repo}@{revision}"
     if key not in commits:
-        commits[key] = str(HfApi().dataset_info(repo, revision=revision).sha)
+        api = HfApi(token=token())
+        info = ask_hub(f"The dataset {repo}", lambda: api.dataset_info(repo, revision=revision))
+        commits[key] = str(info.sha)
     return commits[key]
 
 
@@ -31,12 +34,8 @@ def pin(address: str, revision: str | None, commits: dict[str, str]) -> tuple[st
     if match is None:
         raise UsageError(f"{address} is not of the form hf://datasets/ORG/NAME.")
     repo = match[1]
-
-    def look_up() -> str:
-        with hub_errors(f"The dataset {repo}"):
-            return _commit(repo, match[2] or revision or "main", commits)
-
-    return f"hf://datasets/{repo}@{storage.retry(look_up)}", match[3] or ""
+    commit = _commit(repo, match[2] or revision or "main", commits)
+    return f"hf://datasets/{repo}@{commit}", match[3] or ""
 
 
 def script_of(root: str) -> str:
@@ -50,13 +49,14 @@ def conversion(
     """The config, splits and files of the Hub's Parquet copy of a scripted dataset."""
     repo, _, commit = root.removeprefix("hf://datasets/").partition("@")
     problem = f"{repo} has only a loading script, which tokenbeam does not run, and the Hub"
-    with hub_errors(f"The dataset {repo}"):
-        if commit != _commit(repo, "main", commits):
-            raise TokenbeamError(f"{problem} converts only the main revision to Parquet.")
-        try:
-            root = f"hf://datasets/{repo}@{_commit(repo, _CONVERSION, commits)}"
-        except RevisionNotFoundError as error:
-            raise TokenbeamError(f"{problem} has no Parquet conversion of it.") from error
+    if commit != _commit(repo, "main", commits):
+        raise TokenbeamError(f"{problem} converts only the main revision to Parquet.")
+    try:
+        root = f"hf://datasets/{repo}@{_commit(repo, _CONVERSION, commits)}"
+    except TokenbeamError as error:
+        if not isinstance(error.__cause__, RevisionNotFoundError):
+            raise
+        raise TokenbeamError(f"{problem} has no Parquet conversion of it.") from error
     files = storage.walk(root)
     configs: dict[str, dict[str, Any]] = {}
     for name in files:
