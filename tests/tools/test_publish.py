@@ -3,10 +3,11 @@
 import json
 import re
 import shlex
+from unittest.mock import Mock
 
 import datasets
 import pytest
-from huggingface_hub import DatasetCard, snapshot_download
+from huggingface_hub import DatasetCard, HfApi, snapshot_download
 from transformers import AutoTokenizer
 
 from tests.servers.hub import TOKEN
@@ -177,3 +178,50 @@ def test_a_local_benchmark_is_not_named(cli, hub, corpus, out):
     assert b"/home/secret" not in b"".join(files.values())
     flags = b"--decontaminate=BENCHMARK1 --decontaminate=hf://datasets/org/quiz"
     assert flags in files["README.md"]
+
+
+def test_the_cap_on_commits_is_waited_out(cli, hub, corpus, out, monkeypatch):
+    build(corpus, out)
+    hub.commits.most, waits = 2, []
+
+    def sleep(seconds):
+        waits.append(seconds)
+        hub.commits.ends = 0
+
+    monkeypatch.setattr("tokenbeam.storage.backoff._announced", {})
+    monkeypatch.setattr("tokenbeam.storage.backoff.time", Mock(sleep=sleep, monotonic=float))
+    assert (
+        cli("publish", out, "org/set").err.count("Waiting 3600 s, as the Hub limits requests.") == 1
+    )
+    assert list(map(int, waits)) == [3600] and hub.repos["org/set"].history[-1] == ["manifest.json"]
+
+
+def test_a_spent_allowance_is_explained(cli, hub, corpus, out):
+    build(corpus, out)
+    hub.is_allowance_spent = True
+    assert "allowance on the Hub is spent" in cli("publish", out, "org/set", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("cause", "message"),
+    [
+        ("Request failed after 5 retries", None),
+        ("HTTP status client error (402 Payment Required)", "allowance on the Hub is spent"),
+        ("HTTP status client error (403 Forbidden) for url (https://x/y?Key=k)", "https://x/y)"),
+    ],
+)
+def test_xets_errors_are_retried_or_explained(cli, hub, corpus, out, monkeypatch, cause, message):
+    build(corpus, out)
+    errors, commit = [RuntimeError(f"CAS service error : {cause}")], HfApi.create_commit
+
+    def failing_once(*args, **options):
+        if errors:
+            raise errors.pop()
+        return commit(*args, **options)
+
+    monkeypatch.setattr(HfApi, "create_commit", failing_once)
+    if message:
+        assert message in cli("publish", out, "org/set", status=1).err
+    else:
+        cli("publish", out, "org/set")
+        assert "manifest.json" in hub.repos["org/set"].files

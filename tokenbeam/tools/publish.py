@@ -24,12 +24,12 @@ from tokenbeam.dataset import ownership
 from tokenbeam.dataset.checksums import check_file
 from tokenbeam.errors import TokenbeamError, listed
 from tokenbeam.formats import FORMATS, get_format
-from tokenbeam.storage.hub import hub_errors
+from tokenbeam.storage.hub import ask_hub
 from tokenbeam.tokenizer.resolve import TIKTOKEN_NAME
 from tokenbeam.tools.card import card, job_mark
 from tokenbeam.tools.repository import Repository
 
-FILES_A_COMMIT = 50
+FILES_A_COMMIT = 100  # the most that the Hub advises; a full folder then fits 128 commits an hour
 _MOST_IN_A_FOLDER = 10_000
 _CARD = "README.md"
 _PRIVATE_LISTS = (REJECTS, REMOVED)  # they name places, and quote records and benchmarks
@@ -75,7 +75,7 @@ def _checked(folder: str, file: Stored, stack: contextlib.ExitStack) -> Any:
     if storage.is_local(uri):
         return uri
     stream = storage.Stream(storage.File(uri, file.bytes))
-    return stack.enter_context(io.BufferedReader(stream, 16 << 20))
+    return stack.enter_context(io.BufferedReader(stream, 8 << 20))
 
 
 def _take_over(repo: Repository, manifest: Manifest, overwrite: bool) -> None:
@@ -111,8 +111,7 @@ def publish(
     manifest, rewritten = _without_places(read_manifest(folder))
     files = list(manifest.stored())
     _refuse_crowded_folders(files)
-    with hub_errors(f"The dataset {name}"):
-        repo = Repository(name, public)
+    repo = ask_hub(f"The dataset {name}", lambda: Repository(name, public))
     if not public and not repo.private:
         raise TokenbeamError(
             f"{repo.name} exists and is public. Pass --public, or choose another name."

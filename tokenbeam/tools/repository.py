@@ -1,15 +1,31 @@
 """A dataset repository on the Hugging Face Hub, which is created if it is not there."""
 
 import contextlib
+import errno
+import re
 from collections.abc import Callable
 from typing import Any
 
 from huggingface_hub import HfApi
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 from tokenbeam import storage
-from tokenbeam.errors import UsageError
-from tokenbeam.storage.hub import hub_errors
+from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.storage.hub import ALLOWANCE, ask_hub
+from tokenbeam.storage.remote import http_error
+
+
+def _upload_error(error: RuntimeError, name: str) -> Exception:
+    """Xet reports every failure as a RuntimeError, and uploads by LFS wrap theirs in one."""
+    if isinstance(error.__cause__, HfHubHTTPError):
+        return error.__cause__
+    detail = re.sub(r"(https?://[^\s?]+)\?[^\s)]+", r"\1", str(error))  # without signatures
+    status = re.search(r"\b(4\d\d) [A-Z][a-z]", detail)
+    if status is None:
+        return OSError(errno.EIO, f"the upload failed: {detail}", name)
+    if status[1] == "402":
+        return TokenbeamError(f"{name}: the upload failed: {detail}. {ALLOWANCE}")
+    return http_error(int(status[1]), f"the upload failed: {detail}", name)
 
 
 class Repository:
@@ -42,13 +58,19 @@ class Repository:
         """
 
         def attempt() -> None:
-            with hub_errors(self.name), contextlib.ExitStack() as stack:
-                self._api.create_commit(
-                    self.name, operations(stack), commit_message=message, repo_type="dataset"
-                )
+            with contextlib.ExitStack() as stack:
+                changes = operations(stack)
+                try:
+                    self._api.create_commit(
+                        self.name, changes, commit_message=message, repo_type="dataset"
+                    )
+                except RuntimeError as error:
+                    raise _upload_error(error, self.name) from None
 
-        storage.retry(attempt)
+        ask_hub(self.name, attempt)
 
     def make_public(self) -> None:
-        with hub_errors(self.name):
-            self._api.update_repo_settings(self.name, private=False, repo_type="dataset")
+        ask_hub(
+            self.name,
+            lambda: self._api.update_repo_settings(self.name, private=False, repo_type="dataset"),
+        )
