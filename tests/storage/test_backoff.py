@@ -8,14 +8,6 @@ from tokenbeam.storage import backoff
 from tokenbeam.storage.remote import http_error
 
 
-@pytest.fixture
-def slept(monkeypatch):
-    waits = []
-    monkeypatch.setattr(backoff, "_announced", {})
-    monkeypatch.setattr(backoff.time, "sleep", waits.append)
-    return waits
-
-
 def fail(status, uri="gs://bucket/file"):
     raise http_error(status, "no", uri)
 

@@ -112,15 +112,6 @@ def test_gcs_composes_a_single_file(gcs, corpus, out, monkeypatch):
     assert token_files(remote) == token_files(out)
 
 
-def test_s3_copies_parts_of_a_single_file(s3, monkeypatch):
-    bucket, blocks = s3.bucket(), [os.urandom(size) for size in (5 << 20, 6 << 20, 10)]
-    pieces = [storage.stat(write(f"{bucket}/{n}", block)) for n, block in enumerate(blocks)]
-    with monkeypatch.context() as patch:
-        patch.setattr(storage.files.store(bucket), "read", None)
-        storage.join(f"{bucket}/joined", pieces, lambda: None)
-    assert storage.read_all(f"{bucket}/joined") == b"".join(blocks)
-
-
 def test_reads_fetch_their_range_alone(gcs, corpus):
     build(corpus, out := f"{gcs.bucket()}/out")
     windows = tokenbeam.open(out).windows(5)

@@ -4,7 +4,7 @@
 The last three share `remote`, and are imported only when an address needs them. `files` has the
 functions that choose a store by an address's scheme, and repeats what fails through `backoff`. On
 top of those, `stream` reads a file with ranges fetched ahead, and `sink` writes one whole or not at
-all.
+all. `payers` knows which buckets may bill the user.
 """
 
 from tokenbeam.storage.backoff import retry

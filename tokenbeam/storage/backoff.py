@@ -26,12 +26,18 @@ _PASSING = {
 }
 _LOCK = threading.Lock()
 _announced: dict[str, float] = {}
+_relays: list[Callable[[tuple[str, str]], None]] = []
 
 
 class Busy(OSError):
     """The server is there, and asks for fewer requests. It may say how many `seconds` to wait."""
 
     seconds: float | None = None
+
+
+def relay(forward: Callable[[tuple[str, str]], None]) -> None:
+    """Has a worker process hand its announcements to its parent, which says each once for all."""
+    _relays[:] = [forward]
 
 
 def announce(subject: str, line: str) -> None:
@@ -41,10 +47,13 @@ def announce(subject: str, line: str) -> None:
         if subject in _announced and now - _announced[subject] < QUIET_SECONDS:
             return
         _announced[subject] = now
-    logging.getLogger("tokenbeam").warning(line, extra={"subject": subject})
+    if _relays:
+        _relays[0]((subject, line))
+    else:
+        logging.getLogger("tokenbeam").warning(line)
 
 
-def _announce_wait(error: OSError, wait: float) -> None:
+def announce_wait(error: OSError, wait: float = 0) -> None:
     scheme, is_remote, rest = str(error.filename).partition("://")
     place = f"{scheme}://{rest.partition('/')[0]}" if is_remote else "storage"
     if scheme == "hf":
@@ -76,5 +85,5 @@ def retry(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
             wait *= random.uniform(0.75, 1.25)
             if isinstance(error, Busy) and error.seconds:
                 wait += error.seconds
-            _announce_wait(error, wait)
+            announce_wait(error, wait)
         time.sleep(wait)

@@ -27,15 +27,19 @@ def http_error(status: int, message: str, uri: str) -> OSError:
 
 
 class Chunked:
-    """Hands on what is written in chunks of at least `CHUNK` bytes, and keeps the rest."""
+    """Hands on what is written in chunks of exactly `CHUNK` bytes, and keeps the rest."""
 
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self._send, self._buffer = send, bytearray()
 
     def write(self, data: Any) -> None:
-        self._buffer += data
-        if len(self._buffer) >= CHUNK:
-            self._send(self.rest())
+        view = memoryview(data)
+        while view:
+            room = CHUNK - len(self._buffer)
+            self._buffer += view[:room]
+            view = view[room:]
+            if len(self._buffer) == CHUNK:
+                self._send(self.rest())
 
     def rest(self) -> bytes:
         data, self._buffer = bytes(self._buffer), bytearray()

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import msgspec
 
+GZIP_MARK = "+gzip"
+
 
 class File(msgspec.Struct, frozen=True, gc=False):
     """One version of a file. `stamp` is its time, generation, ETag or commit."""
@@ -13,6 +15,11 @@ class File(msgspec.Struct, frozen=True, gc=False):
     uri: str
     size: int
     stamp: str = ""
+
+    @property
+    def is_gzip_encoded(self) -> bool:
+        """Whether the store holds it compressed, whatever its name. Reads give the packed bytes."""
+        return self.stamp.endswith(GZIP_MARK)
 
 
 class Writable(Protocol):
@@ -52,7 +59,7 @@ class Store:
         self.delete([file.uri for file in self.walk(folder, None)])
 
     def join(self, uri: str, pieces: Sequence[File], last_check: Callable[[], None]) -> None:
-        """Creates a file from other files' bytes, without downloading them.
+        """Creates a file from other files' bytes, downloading as few as it can.
 
         `last_check` is called just before the file appears, and prevents that by raising.
         """
