@@ -1,7 +1,7 @@
 """Installs each trainer's reader from PyPI, and has it read our output in 16 and in 32 bits.
 
 Then it runs the trainers themselves. Arguments choose among `PACKAGES` and `TRAINERS`. Most of them
-bring PyTorch, a download of several gigabytes.
+bring PyTorch, a download of several gigabytes. `minio` runs the store tests on a real server.
 """
 
 import importlib
@@ -90,7 +90,7 @@ def check_chat_templates():
 
 
 def main():
-    known = [*PACKAGES, *TRAINERS, "chat_templates"]
+    known = ["minio", *PACKAGES, *TRAINERS, "chat_templates"]
     if unknown := set(sys.argv[1:]) - set(known):
         sys.exit(f"No check is named {min(unknown)}. Choose among {', '.join(known)}.")
     for name in sys.argv[1:] or known:
