@@ -4,6 +4,7 @@ import gzip
 import itertools
 import os
 import socket
+from importlib.metadata import version
 
 import pytest
 from google.auth.compute_engine import _metadata
@@ -110,6 +111,7 @@ def test_a_busy_bucket_is_waited_for_aloud(gcs, slept, caplog):
     ]
 
 
+@pytest.mark.skipif(version("google-cloud-storage") < "3", reason="It repeats a chunk in silence.")
 def test_a_refused_chunk_is_sent_again_aloud(gcs, slept, caplog, monkeypatch):
     monkeypatch.setattr("tokenbeam.storage.remote.CHUNK", 1 << 18)
     monkeypatch.setattr("tokenbeam.storage.gcs.CHUNK", 1 << 18)
