@@ -115,3 +115,20 @@ def test_what_cannot_work_is_refused_before_submission(cli, dataflow, gcs, bucke
     gcs.fault = lambda request: 403 * (request.command == "POST")
     assert "cannot be written" in refusal(f"{bucket}/in", f"{bucket}/out", status=1)
     assert not dataflow.jobs
+
+
+def test_clean_workers_filter_and_render_conversations(cli, dataflow, gcs, tmp_path):
+    bucket, template = gcs.bucket(), tmp_path / "chat.jinja"
+    template.write_text(
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+        "{% if add_generation_prompt %}assistant:{% endif %}"
+    )
+    turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Good day"}]
+    records = [json.dumps({"messages": turns, "lang": lang}) for lang in ("en", "en-GB", "fr")]
+    write(f"{bucket}/in/talks.jsonl", "\n".join(records))
+    words = ["count", f"{bucket}/in", "--json", "--chat", "--chat-template", template]
+    words += ["--where", "regexp_matches(lang, '^en')"]
+    dataflow.on_submit = lambda: replay(dataflow.staged(), tmp_path / "worker")
+    counts = json.loads(cli(*words, *dataflow.flags).out)
+    assert counts["documents"] == 2
+    assert counts == json.loads(cli(*words).out)
