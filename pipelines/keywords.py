@@ -39,6 +39,9 @@ class Files(TypedDict, total=False):
     config: Annotated[str | None, Flag("which config of a Hub dataset (its default)", "NAME")]
     split: Annotated[str | None, Flag("read only this split of a dataset or folder", "NAME")]
     revision: Annotated[str | None, Flag("a Hub dataset's branch, tag or commit (main)", "REV")]
+    hf_token_secret: Annotated[
+        str | None, Flag("a Hub token's name in Secret Manager (your own token)", "SECRET")
+    ]
     val_inputs: Annotated[
         Paths | None, Flag("files for the val split; repeatable", "INPUT", name="--val-input")
     ]

@@ -145,6 +145,7 @@ def launcher_from(job: str, options: Options) -> Launcher:
         workers=options.get("workers"),
         beam_args=options.get("beam_args", ()),
         wait=options.get("wait", True),
+        hf_token_secret=options.get("hf_token_secret"),
     )
 
 

@@ -96,16 +96,6 @@ class Dataflow:
         self._writes = places[: len(writes)]
 
     def check_access(self, origin: Origin) -> None:
-        """A Hub token would be stored with the job, so workers go without one."""
-        for number, input in enumerate(origin.inputs):
-            if input.commit and not origin.ingredients and not self._has_image:
-                from tokenbeam.storage.hub import is_public
-
-                source = next(source for source in origin.sources if source.input == number)
-                if not is_public(source.file(origin.inputs).uri):
-                    raise UsageError(
-                        f"{input.folder} needs a Hub token, which workers do not get. {_IMAGE}"
-                    )
         for place in self._writes:
             _check_writable(place, "--output")
 

@@ -13,6 +13,7 @@ from tokenbeam.core.machine import CLUSTER_WORKERS, cpu_count
 from tokenbeam.core.origin import Origin
 from tokenbeam.errors import UsageError
 from tokenbeam.pipelines.runners.sizing import Cost, Plan, reading_cost
+from tokenbeam.storage import hub_token
 
 if TYPE_CHECKING:
     from tokenbeam.pipelines.runners.launch import Build
@@ -81,6 +82,22 @@ def _runner_and_workers(beam_args: Sequence[str]) -> tuple[str, int | None]:
     return found.runner.lower().removesuffix("runner"), found.direct_num_workers
 
 
+def _check_hub_access(origin: Origin, beam_args: Sequence[str]) -> None:
+    """A token would be stored with the job, so workers have one only from a secret or an image."""
+    has_image = any(word.startswith("--sdk_container_image") for word in beam_args)
+    if hub_token.secret_name() or has_image or origin.ingredients:
+        return
+    for number, source in {source.input: source for source in origin.sources}.items():
+        if origin.inputs[number].commit:
+            from tokenbeam.storage.hub import is_public
+
+            if not is_public(source.file(origin.inputs).uri):
+                raise UsageError(
+                    f"{origin.inputs[number].folder} needs a Hub token. Put one in Secret Manager, "
+                    "and give --hf-token-secret projects/PROJECT/secrets/NAME."
+                )
+
+
 class Launcher:
     """Runs one job's pipeline on the runner that `beam_args` name: by default, on this machine."""
 
@@ -91,7 +108,9 @@ class Launcher:
         workers: int | None = None,
         beam_args: Sequence[str] = (),
         wait: bool = True,
+        hf_token_secret: str | None = None,
     ) -> None:
+        hub_token.use_secret(hf_token_secret)
         self._command, self._beam_args, self._wait = command, list(beam_args), wait
         self.runner, beam_workers = _runner_and_workers(self._beam_args)
         self.is_local = self.runner in ("direct", "fnapi", "switchingdirect")
@@ -162,4 +181,5 @@ class Launcher:
 
     def check_origin(self, origin: Origin) -> None:
         if self.runner == "dataflow":
+            _check_hub_access(origin, self._beam_args)
             self._dataflow.check_access(origin)
