@@ -3,15 +3,21 @@
 import gzip
 import itertools
 import os
+import pickle
+import re
 import socket
+import subprocess
 from importlib.metadata import version
 
+import apache_beam as beam
 import pytest
 from google.auth.compute_engine import _metadata
 
-from tests.support import write
+from tests.support import TEXTS, build, command, documents, jsonl, write
 from tokenbeam import storage
 from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.storage import payers
+from tokenbeam.transforms.plumbing.shipping import Shipped
 
 
 def test_deletes_go_in_batches(gcs):
@@ -120,3 +126,41 @@ def test_a_refused_chunk_is_sent_again_aloud(gcs, slept, caplog, monkeypatch):
     storage.write(f"{bucket}/file", [data])
     assert storage.read_all(f"{bucket}/file") == data
     assert f"Waiting for {bucket}, which is busy or limits requests." in caplog.messages
+
+
+def test_gzip_encoded_input_is_unpacked(gcs, tmp_path, out):
+    bucket = gcs.bucket()
+    for name, texts in (("a.jsonl", TEXTS[:200]), ("b.jsonl.gz", TEXTS[200:])):
+        blob = storage.files.store(bucket)._blob(f"{bucket}/{name}")
+        blob.content_encoding = "gzip"
+        blob.upload_from_string(gzip.compress(jsonl(texts)))
+    build(bucket, out, unit_bytes=5000)
+    build(write(tmp_path / "in.jsonl", jsonl(TEXTS)), tmp_path / "plain")
+    assert sorted(documents(out)) == sorted(documents(tmp_path / "plain"))
+
+
+def test_workers_say_once_that_they_wait(gcs, corpus):
+    bucket, refused = gcs.bucket(), set()
+
+    def first_try_of_each_part(request):
+        name = re.search(rb'"name": "([^"]*parts/[^"]*)', request.body)
+        if name and name[1] not in refused:
+            refused.add(name[1])
+            return 429
+        return None
+
+    gcs.fault = first_try_of_each_part
+    for number in range(4):
+        write(corpus / f"more-{number}.jsonl", jsonl(TEXTS * 8))
+    words = command("tokenize", corpus, "--output", f"{bucket}/out", "--workers", 2)
+    said = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    assert len(refused) > 1 and said.count(f"Waiting for {bucket}") == 1
+
+
+def test_consent_to_pay_travels_with_the_job(monkeypatch):
+    monkeypatch.setenv(payers.VARIABLE, "gs://theirs=mine")
+    pipeline = beam.Pipeline("FnApiRunner")
+    sent = pickle.dumps(Shipped("job", pipeline))
+    monkeypatch.delenv(payers.VARIABLE)
+    assert pickle.loads(sent).get() == "job"
+    assert payers.agreed() == {"gs://theirs": "mine"}

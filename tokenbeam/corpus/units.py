@@ -34,6 +34,8 @@ class FileUnit(Unit, kw_only=True):
 def type_of(file: File, reading: Reading) -> tuple[FileType, str | None]:
     """The file's type and its compression."""
     by_name, codec = classify(file.uri.rpartition("/")[2])
+    if file.is_gzip_encoded:
+        codec = "gz"
     return get_file_type(reading.file_type or by_name or ""), codec
 
 

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import hashlib
+import os
 import pickle
 import shutil
 import tempfile
@@ -18,6 +19,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from tokenbeam import storage
 from tokenbeam.errors import TokenbeamError
+from tokenbeam.storage import payers
 from tokenbeam.transforms.plumbing.internals.objects import attached
 from tokenbeam.transforms.plumbing.runners import is_dask, is_local, is_ours
 
@@ -68,6 +70,7 @@ class Shipped(Generic[T]):
         self, value: T, pipeline: beam.Pipeline, warm_up: Callable[[T], object] | None = None
     ) -> None:
         self._warm_up = warm_up
+        self._payers = os.environ.get(payers.VARIABLE)
         self._value: T | None = value
         self._name = uuid.uuid4().hex
         self._parcel: str | bytes | None = None
@@ -92,6 +95,8 @@ class Shipped(Generic[T]):
         return vars(self) | {"_value": None}
 
     def get(self) -> T:
+        if self._value is None and self._payers:  # a cluster's workers lack the user's variables
+            os.environ[payers.VARIABLE] = self._payers
         if self._value is None and self._name in _UNLOADED:
             self._value = _UNLOADED[self._name]
         if self._value is None:

@@ -1,8 +1,8 @@
 """The parent's end of the pipes to its workers.
 
 Each message is a kind and a value. A worker gets "stage", "bundle" and "stop". It ends a bundle or
-a stop with "done" or "failed". Until then it may send "progress", or ask for "state" or for a
-"definition" and wait for the answer.
+a stop with "done" or "failed". Until then it may send "progress" or "wait", or ask for "state"
+or for a "definition" and wait for the answer.
 """
 
 import collections
@@ -14,6 +14,7 @@ from typing import Any
 
 from tokenbeam.core.monitor import Report
 from tokenbeam.errors import TokenbeamError
+from tokenbeam.storage import backoff
 from tokenbeam.transforms.plumbing.internals.bundles import (
     Bundle,
     Outcome,
@@ -60,6 +61,8 @@ class Pool:
                 match kind:
                     case "progress":
                         self._on_progress(value)
+                    case "wait":
+                        backoff.announce(*value)
                     case "state":
                         _send(pipe, read_state(*value))
                     case "definition":

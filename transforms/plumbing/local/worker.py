@@ -15,6 +15,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from tokenbeam.core import monitor
 from tokenbeam.core.processes import ONE_THREAD
+from tokenbeam.storage import backoff
 from tokenbeam.transforms.plumbing import shipping
 from tokenbeam.transforms.plumbing.internals import bundles
 from tokenbeam.transforms.plumbing.internals.objects import original_error
@@ -101,6 +102,7 @@ def serve(pipe: Connection) -> None:
     parent = _Parent(pipe)
     vars(sys.modules["__main__"])["__getattr__"] = parent.definition
     monitor.listen(lambda report: parent.tell("progress", report))
+    backoff.relay(lambda wait: parent.tell("wait", wait))
     bundles.silence_error_log()
     executor = bundles.Executor(lambda *request: parent.ask("state", request))
     while True:
