@@ -4,7 +4,8 @@
 The last three share `remote`, and are imported only when an address needs them. `files` has the
 functions that choose a store by an address's scheme, and repeats what fails through `backoff`. On
 top of those, `stream` reads a file with ranges fetched ahead, and `sink` writes one whole or not at
-all. `payers` knows which buckets may bill the user.
+all. `payers` knows which buckets may bill the user, and `buckets` reads one's settings.
+`hub_limits` waits out the Hub's quotas, and `hub_token` finds the token for it.
 """
 
 from tokenbeam.storage.backoff import retry
