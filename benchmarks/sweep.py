@@ -5,6 +5,7 @@ the test tokenizers, each known pattern is therefore swept with a vocabulary tha
 """
 
 import argparse
+import json
 import os
 import sys
 import unicodedata
@@ -73,6 +74,22 @@ def revealing(
     vocab = {token: id for id, token in enumerate([*alphabet, *map("".join, merges)])}
     tokenizer = Tokenizer(models.BPE(vocab, merges))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizers.Sequence(steps)
+    return load_tokenizer(tokenizer)
+
+
+def revealing_characters(name: str, **normalizer: bool) -> FrozenTokenizer:
+    """A test tokenizer's steps, with a vocabulary that has a token for every character in use."""
+    whole = json.loads((assets.ROOT / name / "tokenizer.json").read_text())
+    characters, model = list(map(chr, chain(*USED))), whole["model"]
+    if "unk_id" in model:
+        model["vocab"] = [*model["vocab"][:4], *([one, -9.0] for one in characters)]
+    else:
+        pieces = ["[UNK]", *characters, *(f"##{one}" for one in characters)]
+        model["vocab"] = {piece: id for id, piece in enumerate(pieces)}
+    whole["normalizer"] |= normalizer
+    whole |= {"added_tokens": [], "post_processor": None}
+    tokenizer = Tokenizer.from_str(json.dumps(whole))
+    tokenizer.add_special_tokens(["<unk>" if "unk_id" in model else "[UNK]"])
     return load_tokenizer(tokenizer)
 
 
@@ -150,6 +167,11 @@ def main(only: Sequence[str] = ()) -> None:
     os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(assets.TIKTOKEN_CACHE))
     tokenizers = revealing_tokenizers()
     tokenizers |= {name: load_tokenizer(assets.ROOT / name) for name in TOKENIZERS}
+    tokenizers |= {
+        "every character, T5": revealing_characters("t5"),
+        "every character, uncased BERT": revealing_characters("bert"),
+        "every character, cased BERT": revealing_characters("bert", lowercase=False),
+    }
     tokenizers |= {name: load_tokenizer(name) for name in ENCODINGS}
     print(f"{sum(map(len, USED + UNUSED)):,} characters for each tokenizer")
     failed = [name for name in only or tokenizers if not sweep(name, tokenizers[name])]

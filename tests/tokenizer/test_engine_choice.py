@@ -157,6 +157,7 @@ def test_the_same_documents_fail_the_check_in_any_batch(monkeypatch):
 def test_a_giant_word_fails_alone(monkeypatch, name, unit):
     """The second is short until it is normalized, and the third is costly for its many pieces."""
     monkeypatch.setattr("tokenbeam.tokenizer.engines.word_cache._LONGEST_WORD", 120_000)
+    monkeypatch.setattr("tokenbeam.tokenizer.engines.splintr._GIANT_WORD", 40_000)
     texts = ["first", unit * (130_000 if unit == "a" else 45_000), "b" * 100_000]
     ids, failures = engine_for(name).encode(texts)
     assert list(failures) == [1] and "characters with no space" in failures[1]

@@ -26,11 +26,10 @@ from tokenbeam.errors import EngineMismatch
 from tokenbeam.tokenizer import engine as engines
 from tokenbeam.tokenizer.resolve import load_tokenizer
 
-WORD_CACHE = "word cache over tokenizers"
 ENGINES = {
     **dict.fromkeys(["gpt2", "pythia", "smollm2", "roberta", "llama3", "mistral"], "fastokens"),
     **dict.fromkeys(["r50k_base", "cl100k_base", "o200k_base"], "fastokens"),
-    **dict.fromkeys(["t5", "flan-t5", "xlm-roberta", "bert", "minilm"], WORD_CACHE),
+    **dict.fromkeys(["t5", "flan-t5", "xlm-roberta", "bert", "minilm"], "splintr"),
 }
 AWKWARD = [
     *"  \n\n\t\r\x0b\x0c\x00\x1f\x85\xa0\xad\u2003\u2028\u200b\u200d\u3000\ufeff\ufffd▁",
@@ -156,13 +155,21 @@ def test_dropout_is_off(tmp_path):
     assert encode(engine, [PROSE[:3000]]) == reference([PROSE[:3000]], asset("gpt2"), after=())
 
 
-def test_the_word_cache_stays_right_when_it_fills(monkeypatch):
+@pytest.mark.parametrize("name", ["t5", "xlm-roberta"])
+def test_text_that_spells_splintrs_unknown_token_stays_text(name):
+    texts = ["a<UNK>b <UNK>", "\uff1c\uff35\uff2e\uff2b\uff1e", "plain \U0010fffd"]
+    engine, slow = (engines.Engine(load_tokenizer(asset(name)), only) for only in (False, True))
+    assert encode(engine, texts) == encode(slow, texts)
+
+
+@pytest.mark.parametrize("name", ["t5", "flan-t5", "bert"])
+def test_the_word_cache_stays_right_when_it_fills(monkeypatch, name):
+    monkeypatch.setattr(engines, "FAST_ENGINES", [engines.WordCache])
     monkeypatch.setattr("tokenbeam.tokenizer.engines.word_cache._CACHED_WORDS", 300)
-    engine = engines.Engine(load_tokenizer(asset("bert")), False)
-    texts = probes("prose")
-    assert [encode(engine, [text])[0] for text in texts] == reference(
-        texts, asset("bert"), after=()
-    )
+    engine = engines.Engine(load_tokenizer(asset(name)), False)
+    chance = random.Random(0)
+    texts = probes("prose") + ["".join(chance.choices(AWKWARD, k=12)) for _ in range(500)]
+    assert [encode(engine, [text])[0] for text in texts] == reference(texts, asset(name), after=())
 
 
 @pytest.fixture

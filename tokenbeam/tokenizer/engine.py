@@ -17,11 +17,12 @@ from tokenbeam.tokenizer.engines.interface import FastEngine, OverLimit
 from tokenbeam.tokenizer.engines.probes import probes_for
 from tokenbeam.tokenizer.engines.sample import sample
 from tokenbeam.tokenizer.engines.screen import Screen
+from tokenbeam.tokenizer.engines.splintr import Splintr
 from tokenbeam.tokenizer.engines.word_cache import WordCache
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.reference import Reference
 
-FAST_ENGINES: list[type[FastEngine]] = [Fastokens, WordCache]  # the fastest first
+FAST_ENGINES: list[type[FastEngine]] = [Fastokens, Splintr, WordCache]  # the fastest first
 _LOCK = threading.Lock()
 
 

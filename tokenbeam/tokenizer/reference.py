@@ -13,6 +13,8 @@ from tokenbeam.errors import UsageError
 from tokenbeam.tokenizer import tiktoken_ranks
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 
+_HIDDEN = "\U0010ffff"
+
 
 class _Outline(msgspec.Struct):
     """The small parts of a `tokenizer.json`, and its model still as text."""
@@ -43,7 +45,7 @@ def special_texts(frozen: FrozenTokenizer) -> list[str]:
 
 
 def _unspellable() -> str:
-    return f"\U0010ffff{uuid.uuid4().hex}"
+    return f"{_HIDDEN}{uuid.uuid4().hex}"
 
 
 class Definition:
@@ -77,9 +79,19 @@ class Definition:
             if not token["special"]
         ]
 
+    def plain_model(self) -> dict[str, Any]:
+        """The model with none of its parts left as text."""
+        if not any(isinstance(part, msgspec.Raw) for part in self.model.values()):
+            return dict(self.model)
+        return dict(msgspec.json.decode(msgspec.json.encode(self.model)))
+
+    @staticmethod
+    def is_hidden(piece: str) -> bool:
+        return piece.startswith(_HIDDEN)
+
     def pieces(self) -> dict[str, int]:
         """The model's own tokens, with their ids."""
-        vocab = msgspec.json.decode(msgspec.json.encode(self.model["vocab"]))
+        vocab = self.plain_model()["vocab"]
         return {p: id for id, (p, _) in enumerate(vocab)} if self.kind == "Unigram" else dict(vocab)
 
     def text(self) -> str:
@@ -109,12 +121,12 @@ class Definition:
 
     def _rename(self, names: dict[str, str]) -> None:
         pieces = set(names)
-        model = self.model = msgspec.json.decode(msgspec.json.encode(self.model))
+        model = self.model = self.plain_model()
         if self.kind == "Unigram":
             model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
         else:
             model["vocab"] = {names.get(piece, piece): id for piece, id in model["vocab"].items()}
-            model["unk_token"] = names.get(model.get("unk_token"), model.get("unk_token"))
+            model["unk_token"] = names.get(model.get("unk_token") or "", model.get("unk_token"))
         if self.kind == "BPE":
             pairs = (
                 merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]

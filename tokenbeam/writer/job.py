@@ -24,7 +24,7 @@ from tokenbeam.version import VERSION
 
 # Those that decide ids, a token file's bytes, where a stripe ends, or which records are kept.
 LIBRARIES = (
-    *("fastokens", "sentencepiece", "tokenizers", "tiktoken"),
+    *("fastokens", "sentencepiece", "splintr-rs", "tokenizers", "tiktoken"),
     *("isal", "msgspec", "numpy", "pyarrow", "xxhash"),
     *("google-re2", "sqlglot"),
 )

@@ -11,13 +11,13 @@ import string
 from array import array
 from itertools import chain
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tokenbeam.core.ragged import Array, Ragged, from_arrow
 from tokenbeam.tokenizer.engines.interface import OverLimit
+from tokenbeam.tokenizer.engines.steps import SQUEEZE_SPACES, marks_every_word, steps_of
 from tokenbeam.tokenizer.reference import Reference
 
 _CACHED_WORDS = 1_000_000
@@ -32,20 +32,8 @@ _IDEOGRAPHS = bytes(range(0xE5, 0xEA))  # the first bytes of U+5000 to U+9FFF
 _LOCAL_NORMALIZERS = {"BertNormalizer", "Precompiled", "Lowercase", "StripAccents"}
 _LOCAL_NORMALIZERS |= {"NFC", "NFD", "NFKC", "NFKD"}
 _WHITESPACE_DROPPERS = {"WhitespaceSplit", "Whitespace", "BertPreTokenizer"}
-_SQUEEZE_SPACES = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
 # A space does not start a grapheme after these (Grapheme_Cluster_Break=Prepend).
 _PREPEND = [*range(0x600, 0x606), 0x6DD, 0x70F, 0x890, 0x891, 0x8E2, 0xD4E]
-
-
-def _steps(part: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
-    if part is None:
-        return []
-    return [step for inner in part[key] for step in _steps(inner, key)] if key in part else [part]
-
-
-def _marks_every_word(step: dict[str, Any]) -> bool:
-    scheme = step.get("prepend_scheme", "always" if step.get("add_prefix_space", True) else "never")
-    return (step["type"], scheme, step.get("split", True)) == ("Metaspace", "always", True)
 
 
 def _pairs(characters: str) -> Array:
@@ -120,12 +108,12 @@ class WordCache:
         if reference.name != "tokenizers":
             return None
         definition = reference.definition
-        normalizers = _steps(definition.normalizer, "normalizers")
-        first, *rest = _steps(definition.pre_tokenizer, "pretokenizers") or [{"type": None}]
+        normalizers = steps_of(definition.normalizer, "normalizers")
+        first, *rest = steps_of(definition.pre_tokenizer, "pretokenizers") or [{"type": None}]
         if (
-            any(s["type"] not in _LOCAL_NORMALIZERS and s != _SQUEEZE_SPACES for s in normalizers)
+            any(s["type"] not in _LOCAL_NORMALIZERS and s != SQUEEZE_SPACES for s in normalizers)
             or definition.ordinary_tokens
-            or not all(_marks_every_word(step) for step in rest)
+            or not all(marks_every_word(step) for step in rest)
         ):
             return None
         kinds = [step["type"] for step in normalizers]
@@ -139,7 +127,7 @@ class WordCache:
         if first["type"] in _WHITESPACE_DROPPERS:
             spaces = "".join(c for c in " \n\t" if normalize(c).isspace())
             return cls(reference, spaces.encode(), "", glued)
-        if _marks_every_word(first):
+        if marks_every_word(first):
             # Spaces count here, so a run of them must stay whole, whatever turns into one.
             # After a no-break space, a combining mark can vanish into it.
             blank = "".join(
