@@ -15,8 +15,9 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tokenbeam
 from tests.corpus.support import read_texts
-from tests.support import TEXTS, documents, jsonl, manifest_of, reference, write
+from tests.support import TEXTS, build, documents, jsonl, manifest_of, reference, write
 from tokenbeam.corpus.corpus import find_corpus
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.transforms.plumbing.runners import even_order
@@ -249,3 +250,18 @@ def test_units_are_even_whatever_the_shape(tmp_path, small, shape):
         sum(len(batch.texts) for n in order[w::4] for batch in corpus.read(n)) for w in range(4)
     ]
     assert sum(shares) == 2000 and max(shares) < 600
+
+
+def test_csv_cells_of_many_lines_keep_their_text_and_their_line_numbers(tmp_path):
+    chance = random.Random(0)
+    words = ["a", '"', '""', ",", "\n", "\r\n", "\r", "é", "x" * 900]
+    texts = ["t" + "".join(chance.choices(words, k=chance.randrange(40))) for _ in range(300)]
+    with open(tmp_path / "in.csv", "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([["text", "more"], *([text, text[::-1]] for text in texts)])
+    with open(tmp_path / "in.csv", newline="", encoding="utf-8") as file:
+        reader = csv.reader(file)
+        firsts = [reader.line_num + 1 for _ in reader][:-1]
+    build(tmp_path / "in.csv", tmp_path / "out", shuffle=False)
+    dataset = tokenbeam.open(tmp_path / "out")
+    assert [dataset.decode(ids, markers=False) for ids in dataset] == texts
+    assert [dataset.source(i).row for i in range(300)] == firsts

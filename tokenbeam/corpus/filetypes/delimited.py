@@ -1,6 +1,7 @@
 """Reads CSV and TSV, as programs and spreadsheets save them."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -20,7 +21,7 @@ from tokenbeam.errors import TokenbeamError
 _TITLE_LINES = 20
 _MOST_HELD = 4 << 20  # bytes of rows that wait for a sign of how the file is quoted
 _IF_UNQUOTED = "If the file was written without quoting, a row a line, pass --quoting none"
-_CR = ord("\r")  # far quicker to look for than b"\r"
+_UNTIL_CLOSED = re.compile(rb'(?:[^"]++|"")*+')
 
 
 class _Lines:
@@ -29,6 +30,7 @@ class _Lines:
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
         self.offset = self.size = 0
+        self.joins_lines = False  # a quoted cell's later lines come as one, which is far quicker
         self.start()
 
     def start(self) -> None:
@@ -40,6 +42,23 @@ class _Lines:
     def broken(self, detail: str, row: int | None = None) -> TokenbeamError:
         return TokenbeamError(f"{self._scan.file.uri}, line {row or self.row:,}: {detail}.")
 
+    def _split(self, data: bytes) -> Iterator[bytes]:
+        """Counts the lines too. A record goes on past its first line only within quotes."""
+        start = feed = 0
+        while start < len(data):
+            last = start  # a place in the last line to give
+            if self.joins_lines and self.lines and (cell := _UNTIL_CLOSED.match(data, start)):
+                last = cell.end()
+            if feed <= last:
+                feed = data.find(b"\n", last) + 1 or len(data)
+            stop = data.find(b"\r", last, feed) + 1
+            if not stop or data.startswith(b"\n", stop):
+                stop = feed
+            lines = data[start:stop]
+            self._scan.lines += 1 if last == start else len(lines.splitlines())
+            yield lines
+            start = stop
+
     def __iter__(self) -> Iterator[str]:
         scan, limit = self._scan, self._scan.reading.max_document_bytes
         endless = too_large(limit).detail + ". Close its quotes, or raise --max-document-bytes"
@@ -48,19 +67,17 @@ class _Lines:
         for block in line_blocks(scan.chunks(refuse_binary=True), limit):
             if isinstance(block, LongLine):
                 raise self.broken(endless)
-            for piece in block:
-                for line in piece.splitlines(keepends=True) if _CR in piece else (piece,):
-                    scan.lines += 1
-                    self.size += len(line)
-                    if self.size > limit:
-                        raise self.broken(endless)
-                    try:
-                        text = line.decode("utf-8-sig" if scan.lines == 1 else "utf-8")
-                    except UnicodeDecodeError:
-                        self.is_utf8 = False
-                        text = line.decode(errors="replace")
-                    self.lines.append(text)
-                    yield text
+            for line in self._split(b"".join(block)):
+                self.size += len(line)
+                if self.size > limit:
+                    raise self.broken(endless)
+                try:
+                    text = line.decode("utf-8-sig" if scan.lines == 1 else "utf-8")
+                except UnicodeDecodeError:
+                    self.is_utf8 = False
+                    text = line.decode(errors="replace")
+                self.lines.append(text)
+                yield text
 
 
 def _header(
@@ -128,6 +145,7 @@ def _rows(scan: Scan, usual: str) -> Iterator[Record]:
         for cells in dialect.reader(lines, strict=True):
             if not quotes.is_settled:
                 quotes.see(source.row, source.lines, cells)
+            source.joins_lines = quotes.is_settled
             if values := values_of(cells):
                 held.append(Record(source.row, source.offset, source.size, values))
             if not quotes.doubt:
