@@ -11,9 +11,9 @@ from tokenbeam.dataset.verify import CHECK_SHARDS, check_dataset, refuse_damage
 from tokenbeam.pipelines.keywords import Path, VerifyOptions
 from tokenbeam.pipelines.progress import Progress
 from tokenbeam.pipelines.request import as_path, checked, launcher_from
-from tokenbeam.tools.compare import compare_with_sources
 
 _RECHECKED = 200  # documents of each split
+_SMALL = 1 << 26  # tokens that are checked sooner than Beam is imported
 
 
 class Verified(msgspec.Struct, kw_only=True):
@@ -55,9 +55,14 @@ def run(place: Path, given: Mapping[str, Any]) -> Verified:
         return start(pipeline, folder) | check
 
     stages = {"verify": ("Verifying", sum(shard.tokens for shard in shards))}
-    problems += launcher.run(build, len(shards), Progress(stages, options.get("quiet", False)))
+    if sum(shard.tokens for shard in shards) <= _SMALL and not options.get("beam_args"):
+        problems += CHECK_SHARDS.run({folder: manifest}, folder)
+    else:
+        problems += launcher.run(build, len(shards), Progress(stages, options.get("quiet", False)))
     rechecked = 0
     if options.get("against_source") and not problems:
+        from tokenbeam.tools.compare import compare_with_sources
+
         rechecked, problems = compare_with_sources(folder, manifest, _RECHECKED)
     splits = manifest.splits.values()
     return Verified(
