@@ -254,3 +254,9 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser = parser_of(command)
     ours, theirs = _take_beam_flags(words[1:], parser)
     return parser.parse_intermixed_args(ours, argparse.Namespace(command=command, beam_args=theirs))
+
+
+def options_of(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        name: getattr(args, name) for name in keywords.keywords_of(args.command) if name in args
+    }

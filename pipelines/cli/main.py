@@ -58,6 +58,10 @@ def main(words: Sequence[str]) -> int:
             from tokenbeam.pipelines.cli.inspect import inspect
 
             inspect(args)
+        elif args.command in ("verify", "publish"):
+            from tokenbeam.pipelines.cli.finished import run_publish, run_verify
+
+            (run_verify if args.command == "verify" else run_publish)(args)
         else:
             from tokenbeam.pipelines.cli.jobs import run_job
 

@@ -67,13 +67,6 @@ def files_in(folder: str) -> set[str]:
     return set()
 
 
-def files_below(folder: str, names: Iterable[str]) -> set[str]:
-    """The same for each dataset that some of these files, named from `folder`, are part of."""
-    marked = (f"{folder}/{name}" for name in names if name.endswith((MANIFEST, CLAIM)))
-    datasets = {uri.rpartition("/")[0] for uri in marked}
-    return {uri for dataset in datasets for uri in files_in(dataset)}
-
-
 def claimed_by_trainer(format: str, names: Iterable[str]) -> set[str]:
     """The files that a trainer, or tokenbeam, would take as part of a dataset of this format."""
     pattern = re.compile(rf"{get_format(format).claims}|index/[\w.-]+-\d{{6}}\.parquet")
