@@ -5,6 +5,6 @@ they make a `corpus`, which `special` samples for special tokens before the long
 takes a unit through its files: one of the `filetypes/` parses records, and the `batcher` checks
 them and gathers them into batches. `pretokenized` does that for files of ids. `expressions/` has
 `--where` and `--template`, and `fields` checks the fields that options name. For `--chat`,
-`conversations` recognizes a record's layout, and `messages` puts each message in one form. `handover`
-spares workers the Hub requests that the launcher has made.
+`conversations` recognizes a record's layout, and `messages` puts each message in one form.
+`handover` spares workers the Hub requests that the launcher has made.
 """
