@@ -101,7 +101,9 @@ with beam.Pipeline(LocalRunner(2)) as pipeline:
 def test_workers_end_with_their_parent(tmp_path, how):
     started = tmp_path / "started"
     waiting = f"""
-import pathlib, time
+import pathlib, signal, time
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 
 def wait(_):
     pathlib.Path({str(started)!r}).touch()

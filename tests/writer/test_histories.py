@@ -24,7 +24,15 @@ from tokenbeam.storage.local import LocalStore
 from tokenbeam.tokenizer.engine import Engine
 
 # These choose no work: they name the output, need a service, or only change what is printed.
-NOT_DRAWN = {"--help", "--output", "--json", "--quiet", "--dry-run", "--no-wait"}
+NOT_DRAWN = {
+    "--hf-token-secret",
+    "--help",
+    "--output",
+    "--json",
+    "--quiet",
+    "--dry-run",
+    "--no-wait",
+}
 NOT_DRAWN |= {"--config", "--revision"}
 FAVOURED = ["--max-document-bytes", "--on-bad-record", "--engine", "--seq-len", "--num-shards"]
 OVERSIZED = "an oversized record " * 1500

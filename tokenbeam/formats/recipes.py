@@ -37,7 +37,8 @@ def flags(values: dict[str, str | None]) -> list[str]:
 def loader_recipe(manifest: Manifest, folder: str) -> list[str]:
     """For a training loop of one's own, in any format."""
     split = main_split(manifest.splits)
-    sizes = "batch_size=8" if manifest.options.seq_len else f"batch_size=8, seq_len={SEQ_LEN}"
+    seq_len = min(SEQ_LEN, manifest.splits[split].tokens)
+    sizes = "batch_size=8" if manifest.options.seq_len else f"batch_size=8, seq_len={seq_len}"
     return [
         "import tokenbeam",
         "",
