@@ -12,6 +12,7 @@ import msgspec
 from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
     PipelineOptions,
+    SetupOptions,
 )
 from apache_beam.pvalue import PCollection
 
@@ -26,7 +27,9 @@ def pipeline_options(flags: Sequence[str]) -> PipelineOptions:
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            options = PipelineOptions(["--no_save_main_session", *flags])
+            options = PipelineOptions(list(flags))
+            setup = options.view_as(SetupOptions)
+            setup.save_main_session = bool(setup.save_main_session)  # unset, it may be saved
             if flags:
                 options.get_all_options()
     except SystemExit as error:
