@@ -356,12 +356,13 @@ def chat(inputs: Inputs, count: int = 200_000) -> Tables:
         peer = [python, "-P", script, tokenizer, twin, tenth, OUT]
         stock = ours("tokenbeam, a tenth", tenth, *options)
         stock.agrees = False
+        as_the_peer = ["--chat-template", twin, "--special-tokens", "keep"]
         yield (
             f"Conversations, with {name}'s template",
             [
                 ours("tokenbeam", talks, *options),
                 Case("datasets.map, a tenth, tagged twin, without start-up", peer, tenth),
-                ours("tokenbeam, a tenth, tagged twin", tenth, "--chat-template", twin),
+                ours("tokenbeam, a tenth, tagged twin", tenth, *as_the_peer),
                 stock,
             ],
         )
