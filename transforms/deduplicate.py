@@ -25,6 +25,7 @@ from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
 from tokenbeam.transforms.plumbing.passes import Numbered, RunPass, ToDict, combine_all, spread
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped, temporary_folder
+from tokenbeam.writer.schedule import is_large
 
 Run = tuple[str, list[Chunk]]
 
@@ -131,7 +132,8 @@ class Deduplicate(beam.PTransform[PCollection[Any], PCollection[Tokens]]):
             ]
             runs = (runs, *others) | beam.Flatten()
         state: PCollection[Any] = combine_all(runs, ToDict) | "Chunks" >> beam.Map(_chunks)
-        for step, parallel in search_passes(self._mode):
+        large = is_large(spool.get().origin, spool.get().folder)
+        for step, parallel in search_passes(self._mode, large):
             state |= RunPass(step, spool, parallel)
         kept = spread(state | "Runs" >> beam.FlatMap(_runs)) | "Read" >> beam.FlatMap(_read, spool)
         after = dataclasses.replace(

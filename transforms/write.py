@@ -30,7 +30,7 @@ from tokenbeam.writer import output
 from tokenbeam.writer.collect import Summary, collector_for
 from tokenbeam.writer.job import Job, make_job
 from tokenbeam.writer.plan import Plan, start_plan
-from tokenbeam.writer.schedule import schedule
+from tokenbeam.writer.schedule import is_large, schedule
 
 Named = tuple[str, Summary | None]
 _NOTHING: Named = ("", None)
@@ -191,7 +191,8 @@ class RunJob(beam.PTransform[PCollection[Any], PCollection[Manifest]]):
         )
         if job.choosing.dedup:
             chunks = Shipped(PartChunks.of_job(job), tokens.pipeline)
-            for search_step, parallel in search_passes(job.choosing.dedup):
+            large = is_large(job.origin, job.work)
+            for search_step, parallel in search_passes(job.choosing.dedup, large):
                 state |= f"Dedup.{search_step.name}" >> RunPass(search_step, chunks, parallel)
         if isinstance(job.origin, Blend) and job.origin.weighs_later:
             for step in WEIGH:

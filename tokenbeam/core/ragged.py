@@ -18,7 +18,9 @@ _BLOCK_VALUES = 1 << 19
 def bounds_of(lengths: Array | Sequence[int]) -> Array:
     """Where each item starts, and after those where the last one ends."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=bounds[1:], dtype=np.int64)
+    np.cumsum(
+        np.asarray(lengths, np.int64), out=bounds[1:]
+    )  # far faster than converting as it goes
     return bounds
 
 
@@ -27,6 +29,13 @@ def runs(bounds: Array, size: int) -> Iterator[slice]:
     firsts = np.searchsorted(bounds, np.arange(bounds[0], bounds[-1], size))
     cuts = np.unique([*firsts, len(bounds) - 1]).tolist()
     return (slice(start, stop) for start, stop in pairwise(cuts))
+
+
+def starts_run(values: Array) -> Array:
+    """Whether each value differs from the one before it."""
+    is_start = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_start[1:])
+    return is_start
 
 
 def to_arrow(values: Array) -> pa.Array:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokenbeam import storage
-from tokenbeam.core.origin import UnitOrigin
+from tokenbeam.core.origin import Origin, UnitOrigin
 from tokenbeam.core.passes import Pass
 from tokenbeam.writer import collect, rewrite
 from tokenbeam.writer.cuts import CUT, MEASURE
@@ -28,10 +28,16 @@ def _merges(job: Job) -> list[Pass[Job, Plan]]:
     return rewrite.merge_passes(rewrite.merge_rounds(job, parts))
 
 
+def is_large(origin: Origin, folder: str) -> bool:
+    """Whether even a light pass over the files in this folder is worth spreading."""
+    if isinstance(origin, UnitOrigin) and storage.is_local(folder):
+        return origin.weight > SMALL
+    return True
+
+
 def schedule(job: Job) -> list[tuple[Pass[Job, Any], bool]]:
     """Each pass, and whether its tasks are worth spreading over the workers."""
-    is_remote = not storage.is_local(job.work)
-    is_large = is_remote or not isinstance(job.origin, UnitOrigin) or job.origin.weight > SMALL
+    is_remote, large = not storage.is_local(job.work), is_large(job.origin, job.work)
     passes: list[tuple[Pass[Job, Any], bool]] = []
 
     def add_rewrites(*rewrites: Pass[Job, Plan]) -> None:
@@ -43,7 +49,7 @@ def schedule(job: Job) -> list[tuple[Pass[Job, Any], bool]]:
     if not isinstance(job.origin, UnitOrigin):
         add_rewrites(*_merges(job), rewrite.REKEY)
     if job.layout.max_tokens:
-        passes += [(one, is_large) for one in FIND_LIMIT]
+        passes += [(one, large) for one in FIND_LIMIT]
         add_rewrites(THIN)
     add_rewrites(*_merges(job))
-    return [*passes, (MEASURE, is_large), (CUT, is_large), (WRITE, True), (TIDY, is_remote)]
+    return [*passes, (MEASURE, large), (CUT, large), (WRITE, True), (TIDY, is_remote)]

@@ -8,7 +8,7 @@ only whole.
 import msgspec
 import numpy as np
 
-from tokenbeam.core.ragged import Array, bounds_of
+from tokenbeam.core.ragged import Array, bounds_of, starts_run
 from tokenbeam.errors import UsageError
 from tokenbeam.select.decontaminate.anchors import GRAM, anchors_of, owners
 
@@ -68,9 +68,7 @@ class Index(msgspec.Struct, kw_only=True):
 
 def run_starts(values: Array) -> Array:
     """Where each run of equal values starts."""
-    is_first = np.ones(len(values), bool)
-    is_first[1:] = values[1:] != values[:-1]
-    return np.flatnonzero(is_first)
+    return np.flatnonzero(starts_run(values))
 
 
 def run_lengths(values: Array) -> Array:

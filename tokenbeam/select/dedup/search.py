@@ -11,9 +11,9 @@ documents, and the outcome does not depend on how documents fall into chunks and
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -21,8 +21,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from tokenbeam.core import monitor
+from tokenbeam.core.hashing import KEYS
 from tokenbeam.core.passes import Pass
-from tokenbeam.core.ragged import Array, bounds_of
+from tokenbeam.core.ragged import Array, bounds_of, starts_run
 from tokenbeam.select.dedup import signatures
 from tokenbeam.select.dedup.cards import REMOVED, Chunks, card_type, is_held_out
 from tokenbeam.select.dedup.exchange import Exchange
@@ -30,7 +31,7 @@ from tokenbeam.select.dedup.exchange import Exchange
 DOCUMENTS_A_TASK = {"exact": 2_000_000, "near": 250_000}
 _FEWEST_TASKS = 32
 _ROUNDS = 5  # a chain that is still open after these stays whole
-_CHECKED_AT_ONCE = 1 << 16
+_AT_ONCE = 1 << 16
 _UNDECIDED, _KEPT, _GONE = range(3)
 
 # A document is known by its `ref`: its task's number in the high half, and its own in the low.
@@ -87,10 +88,26 @@ def _refs(task: int, numbers: Array) -> Array:
     return np.uint64(task << 32) | numbers.astype(np.uint64)
 
 
-def _starts_of_runs(values: Array) -> Array:
-    is_start = np.ones(len(values), bool)
-    is_start[1:] = values[1:] != values[:-1]
-    return is_start
+def _keys(chunks: Chunks, cards: Array) -> Array:
+    """A row for each document."""
+    keys = cards["content"][:, :1]
+    if chunks.choosing.dedup == "near":
+        return np.hstack([keys, signatures.bands(cards["signature"], chunks.choosing.threshold)])
+    return keys.copy()
+
+
+def _distinct_keys(keys: Array, by_rank: Array) -> tuple[Array, Array, Array]:
+    """They come sorted, with the first document that has each, and with each given key's slot."""
+    order = np.argsort(keys, axis=None).astype(np.uint32)
+    is_new = starts_run(keys.ravel()[order])
+    slots = np.empty(keys.size, "<u4")
+    slots[order] = np.cumsum(is_new, dtype=np.uint32) - np.uint32(1)
+    distinct = keys.ravel()[order[is_new]]
+    places = np.argsort(by_rank).astype(np.uint32)
+    firsts = np.full(len(distinct), len(keys), np.uint32)
+    for column in slots.reshape(keys.shape).T:
+        np.minimum.at(firsts, column, places)
+    return distinct, by_rank.astype(np.uint32)[firsts], slots
 
 
 def _claim_keys(chunks: Chunks, task: tuple[Exchange, list[Any]]) -> None:
@@ -98,38 +115,44 @@ def _claim_keys(chunks: Chunks, task: tuple[Exchange, list[Any]]) -> None:
     exchange, group = task
     cards = np.concatenate([chunks.cards(chunk) for chunk in group])
     exchange.keep("cards", cards)
-    keys = cards["content"][:, :1]
-    if chunks.choosing.dedup == "near":
-        keys = np.hstack([keys, signatures.bands(cards["signature"], chunks.choosing.threshold)])
-    width, keys = keys.shape[1], keys.ravel()
-    by_rank = np.lexsort((cards["tie"], cards["rank"]))
-    places = np.argsort(by_rank)
-
-    order = np.argsort(keys)
-    is_start = _starts_of_runs(keys[order])
-    starts = np.flatnonzero(is_start)
-    slots = np.empty(len(keys), "<u4")  # for each document and band: its key's claim
-    slots[order] = np.cumsum(is_start) - 1
-    firsts = by_rank[np.minimum.reduceat(places[order // width], starts)] if len(cards) else order
-    claims = np.empty(len(starts), _CLAIM)
-    claims["key"], claims["slot"] = keys[order[starts]], np.arange(len(starts))
-    claims["rank"], claims["tie"] = cards["rank"][firsts], cards["tie"][firsts]
-    claims["ref"] = _refs(exchange.task, firsts)
+    keys, ranks, ties = _keys(chunks, cards), cards["rank"].copy(), cards["tie"].copy()
+    del cards
+    keys, firsts, slots = _distinct_keys(keys, np.lexsort((ties, ranks)))
     exchange.keep("slots", slots)
-    exchange.keep("firsts", claims["ref"])
-    receivers = (claims["key"] >> np.uint64(32)) * np.uint64(exchange.tasks) >> np.uint64(32)
-    exchange.send_sorted("claims", claims, receivers)
+    exchange.keep("firsts", firsts.astype("<u4", copy=False))
+
+    def claims(start: int, stop: int) -> Array:
+        some, documents = np.empty(stop - start, _CLAIM), firsts[start:stop]
+        some["key"], some["slot"] = keys[start:stop], np.arange(start, stop)
+        some["rank"], some["tie"] = ranks[documents], ties[documents]
+        some["ref"] = _refs(exchange.task, documents)
+        return some
+
+    # Each task settles an equal range of the keys.
+    lowest = np.array([KEYS * n // exchange.tasks for n in range(exchange.tasks)], np.uint64)
+    exchange.send("claims", np.append(np.searchsorted(keys, lowest), len(keys)), claims)
     monitor.report("dedup", sum(chunk.documents for chunk in group))
+
+
+def _contested(claims: Array) -> Array:
+    """The claims to keys that have several."""
+    keys = np.sort(claims["key"])
+    keys = keys[~starts_run(keys)]
+    if not len(keys):
+        return claims[:0]
+    found = []
+    for at in range(0, len(claims), _AT_ONCE):
+        some = claims[at : at + _AT_ONCE]
+        nearest = keys.take(np.searchsorted(keys, some["key"]), mode="clip")
+        found.append(some[nearest == some["key"]])
+    return np.concatenate(found)
 
 
 def _choose_leaders(chunks: Chunks, exchange: Exchange) -> None:
     """Where several tasks claim a key, tells those that lose which document leads."""
-    claims, _ = exchange.receive("claims", _CLAIM)
-    order = np.argsort(claims["key"])
-    repeats = ~_starts_of_runs(claims["key"][order])
-    claims = claims[order[repeats | np.roll(repeats, -1)]]
+    claims = _contested(exchange.receive("claims", _CLAIM)[0])
     claims = claims[np.lexsort([claims[name] for name in ("ref", "tie", "rank", "key")])]
-    wins = _starts_of_runs(claims["key"])
+    wins = starts_run(claims["key"])
     answers = np.empty(len(claims), _LEADER)
     answers["slot"], answers["ref"] = claims["slot"], claims["ref"][wins][np.cumsum(wins) - 1]
     senders = claims["ref"][~wins] >> np.uint64(32)
@@ -139,7 +162,8 @@ def _choose_leaders(chunks: Chunks, exchange: Exchange) -> None:
 
 def _ask_for_cards(chunks: Chunks, task: tuple[Exchange, list[Any]]) -> None:
     exchange, group = task
-    leaders, (answers, _) = exchange.kept("firsts", "<u8"), exchange.receive("leaders", _LEADER)
+    leaders = _refs(exchange.task, exchange.kept("firsts", "<u4"))
+    answers, _ = exchange.receive("leaders", _LEADER)
     leaders[answers["slot"]] = answers["ref"]
     count = sum(chunk.documents for chunk in group)
     leaders = leaders[exchange.kept("slots", "<u4")].reshape(count, -1 if count else 0)
@@ -155,8 +179,8 @@ def _ask_for_cards(chunks: Chunks, task: tuple[Exchange, list[Any]]) -> None:
 
 def _answer(exchange: Exchange, subject: str, values: Array) -> None:
     """Tells each task the values of the documents that it asked about."""
-    numbers, counts = exchange.receive("questions", "<u4")
-    exchange.send(subject, values[numbers], counts)
+    numbers, bounds = exchange.receive("questions", "<u4")
+    exchange.send(subject, bounds, lambda start, stop: values[numbers[start:stop]])
 
 
 def _show_cards(chunks: Chunks, exchange: Exchange) -> None:
@@ -171,8 +195,8 @@ def _check_pairs(chunks: Chunks, exchange: Exchange) -> int:
     pairs = pairs[~is_held_out(cards["rank"])[pairs["document"]]]
     edges = np.zeros(len(pairs), _EDGE)
     edges["document"], edges["leader"] = pairs["document"], pairs["leader"]
-    for at in range(0, len(edges), _CHECKED_AT_ONCE):
-        some = edges[at : at + _CHECKED_AT_ONCE]
+    for at in range(0, len(edges), _AT_ONCE):
+        some = edges[at : at + _AT_ONCE]
         own, other = cards[some["document"]], leaders[some["leader"]]
         some["rank"], some["is_exact"] = other["rank"], (own["content"] == other["content"]).all(1)
         if choosing.dedup == "near":
@@ -210,7 +234,7 @@ def _decide(number: int, chunks: Chunks, exchange: Exchange) -> int:
     status[documents[is_open]] = _KEPT
     status[documents[waits]] = _UNDECIDED
     to_kept = np.flatnonzero(is_open & (leaders == _KEPT))
-    best = to_kept[_starts_of_runs(documents[to_kept])]
+    best = to_kept[starts_run(documents[to_kept])]
     status[documents[best]], state["edge"][documents[best]] = _GONE, best
     return _end_round(exchange, number, state)
 
@@ -241,20 +265,23 @@ def _removed(chunks: Chunks, search: Search, results: list[list[Any]]) -> Any:
     return chunks.without_removed(search.whole, [one for group in results for one in group])
 
 
-def search_passes(mode: str) -> list[tuple[Pass[Chunks, Any], bool]]:
-    """From the whole to the whole without its duplicates, each with whether to spread it."""
-    # The first of several exact copies has no leader but itself, so one round settles them all.
-    rounds = range(1, _ROUNDS + 1 if mode == "near" else 2)
-    passes: list[Pass[Chunks, Any]] = [
-        Pass("ClaimKeys", _with_chunks, _claim_keys, _unchanged),
-        Pass("ChooseLeaders", _exchanges, _choose_leaders, _unchanged),
-        Pass("AskForCards", _with_chunks, _ask_for_cards, _unchanged),
-        Pass("ShowCards", _exchanges, _show_cards, _unchanged),
-        Pass("CheckPairs", _exchanges, _check_pairs, functools.partial(_count_open, 0)),
+def search_passes(mode: str, is_large: bool) -> list[tuple[Pass[Chunks, Any], bool]]:
+    """From the whole to the whole without its duplicates, each with whether to spread it.
+
+    Unless the job is large, one worker does a light pass sooner than a stage can start.
+    """
+    has_bands = mode == "near"
+    sorts_much = is_large or has_bands
+    passes: list[tuple[Pass[Chunks, Any], bool]] = [
+        (Pass("Group", lambda chunks, whole: (), lambda chunks, task: None, _group), False),
+        (Pass("ClaimKeys", _with_chunks, _claim_keys, _unchanged), True),
+        (Pass("ChooseLeaders", _exchanges, _choose_leaders, _unchanged), sorts_much),
+        (Pass("AskForCards", _with_chunks, _ask_for_cards, _unchanged), is_large),
+        (Pass("ShowCards", _exchanges, _show_cards, _unchanged), is_large),
+        (Pass("CheckPairs", _exchanges, _check_pairs, partial(_count_open, 0)), sorts_much),
     ]
-    for number in rounds:
-        decide, count = functools.partial(_decide, number), functools.partial(_count_open, number)
-        passes.append(Pass(f"Decide{number}", _open_tasks, decide, count))
-    passes.append(Pass("Remove", _removal_tasks, _remove, _removed))
-    group: Pass[Chunks, Any] = Pass("Group", lambda chunks, whole: (), lambda c, t: None, _group)
-    return [(group, False), *((one, True) for one in passes)]
+    # The first of several exact copies has no leader but itself, so one round settles them all.
+    for number in range(1, (_ROUNDS if has_bands else 1) + 1):
+        decide, count = partial(_decide, number), partial(_count_open, number)
+        passes.append((Pass(f"Decide{number}", _open_tasks, decide, count), is_large))
+    return [*passes, (Pass("Remove", _removal_tasks, _remove, _removed), True)]

@@ -28,7 +28,9 @@ class Shingles(msgspec.Struct):
 
 @functools.cache
 def _table_of_powers(base: np.uint64) -> Array:
-    return base ** np.arange(1 << _TABLE_BITS, dtype=np.uint64)
+    factors = np.full(1 << _TABLE_BITS, base)
+    factors[0] = 1
+    return np.cumprod(factors)
 
 
 def _powers(base: np.uint64, exponents: Array) -> Array:
