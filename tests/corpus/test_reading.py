@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import tokenbeam
 from tests.corpus.support import read_texts
 from tests.support import TEXTS, build, documents, jsonl, manifest_of, reference, write
+from tokenbeam.core.options import Reading
 from tokenbeam.corpus.corpus import find_corpus
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.transforms.plumbing.runners import even_order
@@ -92,7 +93,7 @@ FILES = {
     "excel.csv": lambda texts: (
         BOM
         + b"sep=;\r\nMy title;\r\n;\r\n"
-        + as_csv(texts, ("Id", " Text"), delimiter=";")
+        + as_csv(texts, ("Id", "Text "), delimiter=";")
         + b";\r\n\r\n"
     ),
     "spaced.csv": lambda texts: "".join(
@@ -265,3 +266,27 @@ def test_csv_cells_of_many_lines_keep_their_text_and_their_line_numbers(tmp_path
     dataset = tokenbeam.open(tmp_path / "out")
     assert [dataset.decode(ids, markers=False) for ids in dataset] == texts
     assert [dataset.source(i).row for i in range(300)] == firsts
+
+
+def test_matched_rows_are_what_the_csv_module_reads_even_among_broken_ones(tmp_path, monkeypatch):
+    def outcome(path):
+        reading = Reading(quoting="standard", on_bad_record="skip")
+        try:
+            batches = list(find_corpus([str(path)], reading=reading, workers=1).read(0))
+        except TokenbeamError as error:
+            return str(error)
+        return [(one.texts, one.provenance["row"].tolist(), one.ledger) for one in batches]
+
+    chance = random.Random(0)
+    cells = [b"", b"a", b'a"b', b'"a"', b'""', b'"a""\r\n,b\r"', b' "a"', b"\xff", "é".encode()]
+    ends = [b"\n", b"\n", b"\r\n", b"\r", b"\n\n", b",\n"] * 5 + [b'"\n']
+    paths = []
+    for n in range(200):
+        header = chance.choice([[b"text"], [b"n", b"text"]])
+        rows = [b",".join(chance.choices(cells, k=len(header))) for _ in range(8)]
+        data = b"".join(row + chance.choice(ends) for row in rows)
+        paths.append(write(tmp_path / f"{n}.csv", b",".join(header) + b"\n" + data))
+    matched = list(map(outcome, paths))
+    monkeypatch.setattr("tokenbeam.corpus.filetypes.delimited._MOST_MATCHED_COLUMNS", 0)
+    assert matched == list(map(outcome, paths))
+    assert 20 < sum(isinstance(one, list) for one in matched) < 200

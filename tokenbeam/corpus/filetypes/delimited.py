@@ -21,7 +21,28 @@ from tokenbeam.errors import TokenbeamError
 _TITLE_LINES = 20
 _MOST_HELD = 4 << 20  # bytes of rows that wait for a sign of how the file is quoted
 _IF_UNQUOTED = "If the file was written without quoting, a row a line, pass --quoting none"
-_UNTIL_CLOSED = re.compile(rb'(?:[^"]++|"")*+')
+_WITHIN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'
+_UNTIL_CLOSED = re.compile(_WITHIN_QUOTES.encode())
+_MOST_MATCHED_COLUMNS = 50  # the csv module is the quicker for very many short cells
+
+
+def _line_count(lines: bytes) -> int:
+    if lines.endswith(b"\n") and lines.find(b"\r", 0, -2) < 0:
+        return lines.count(b"\n")
+    return len(lines.splitlines())
+
+
+def _unquoted(cell: bytes) -> bytes:
+    return cell[1:-1].replace(b'""', b'"') if cell.startswith(b'"') else cell
+
+
+def _row_pattern(dialect: Dialect, columns: int) -> re.Pattern[bytes] | None:
+    """Matches a row of so many cells, several times as fast as the csv module reads a long one."""
+    if not dialect.has_quoting or dialect.is_spaced or columns > _MOST_MATCHED_COLUMNS:
+        return None
+    separator = re.escape(dialect.separator)
+    cell = rf'("{_WITHIN_QUOTES}"|(?!")[^{separator}\r\n]*+)'
+    return re.compile(rf"(?![\r\n]){separator.join([cell] * columns)}\r?\n".encode())
 
 
 class _Lines:
@@ -29,6 +50,7 @@ class _Lines:
 
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
+        self._block, self._at = b"", 0
         self.offset = self.size = 0
         self.joins_lines = False  # a quoted cell's later lines come as one, which is far quicker
         self.start()
@@ -42,10 +64,10 @@ class _Lines:
     def broken(self, detail: str, row: int | None = None) -> TokenbeamError:
         return TokenbeamError(f"{self._scan.file.uri}, line {row or self.row:,}: {detail}.")
 
-    def _split(self, data: bytes) -> Iterator[bytes]:
+    def _split(self) -> Iterator[bytes]:
         """Counts the lines too. A record goes on past its first line only within quotes."""
-        start = feed = 0
-        while start < len(data):
+        data, feed = self._block, 0
+        while (start := self._at) < len(data):
             last = start  # a place in the last line to give
             if self.joins_lines and self.lines and (cell := _UNTIL_CLOSED.match(data, start)):
                 last = cell.end()
@@ -54,10 +76,22 @@ class _Lines:
             stop = data.find(b"\r", last, feed) + 1
             if not stop or data.startswith(b"\n", stop):
                 stop = feed
-            lines = data[start:stop]
-            self._scan.lines += 1 if last == start else len(lines.splitlines())
+            lines, self._at = data[start:stop], stop
+            self._scan.lines += 1 if last == start else _line_count(lines)
             yield lines
-            start = stop
+
+    def regular_row(self, pattern: re.Pattern[bytes]) -> list[str] | None:
+        """Takes the next record at once, if it is sound and lies within the block at hand."""
+        found = pattern.match(self._block, self._at)
+        if not found or found.end() - self._at > self._scan.reading.max_document_bytes:
+            return None
+        try:
+            cells = [_unquoted(cell).decode() for cell in found.groups()]
+        except UnicodeDecodeError:
+            return None
+        self.size, self._at = found.end() - self._at, found.end()
+        self._scan.lines += _line_count(found[0])
+        return cells
 
     def __iter__(self) -> Iterator[str]:
         scan, limit = self._scan, self._scan.reading.max_document_bytes
@@ -67,7 +101,8 @@ class _Lines:
         for block in line_blocks(scan.chunks(refuse_binary=True), limit):
             if isinstance(block, LongLine):
                 raise self.broken(endless)
-            for line in self._split(b"".join(block)):
+            self._block, self._at = block, 0
+            for line in self._split():
                 self.size += len(line)
                 if self.size > limit:
                     raise self.broken(endless)
@@ -139,10 +174,17 @@ def _rows(scan: Scan, usual: str) -> Iterator[Record]:
             return None
         return [None if i is None else cells[i] for i in columns]
 
+    pattern, reader = _row_pattern(dialect, len(header)), dialect.reader(lines, strict=True)
+
+    def next_row() -> list[str] | None:
+        if pattern and quotes.is_settled and (cells := source.regular_row(pattern)):
+            return cells
+        return next(reader, None)
+
     held: list[Record] = []
     source.start()
     try:
-        for cells in dialect.reader(lines, strict=True):
+        for cells in iter(next_row, None):
             if not quotes.is_settled:
                 quotes.see(source.row, source.lines, cells)
             source.joins_lines = quotes.is_settled

@@ -18,7 +18,7 @@ from tokenbeam.corpus.filetypes.json_records import (
     values_of,
 )
 from tokenbeam.corpus.filetypes.json_stream import RecordStream, spans_lines
-from tokenbeam.corpus.filetypes.lines import LongLine, after_newline, line_blocks
+from tokenbeam.corpus.filetypes.lines import LongLine, after_newline, line_blocks, lines_in
 from tokenbeam.corpus.filetypes.scan import NOT_UTF8, Bad, Records, Scan, too_large
 
 
@@ -91,19 +91,20 @@ def _lines(chunks: Iterable[bytes], offset: int, scan: Scan) -> Iterator[Records
     if not scan.codec:
         scan.end = scan.file.size
     while offset < stop:
-        lines, row = next(blocks, None), scan.lines + 1
-        if lines is None:
+        block, row = next(blocks, None), scan.lines + 1
+        if block is None:
             scan.end = offset
             return
-        if isinstance(lines, LongLine):
-            if lines.size is None:  # reported at once, since its end may be very far away
+        if isinstance(block, LongLine):
+            if block.size is None:  # reported at once, since its end may be very far away
                 scan.lines += 1
                 if list(scan.stripe.select([offset])):
                     yield Records([[v] for v in scan.only(too_large(limit))], [row], [offset], 0)
             else:
-                list(scan.take([offset], [offset, offset + lines.size]))  # to note its span
-                offset += lines.size
+                list(scan.take([offset], [offset, offset + block.size]))  # to note its span
+                offset += block.size
             continue
+        lines = lines_in(block)
         edges = list(accumulate(map(len, lines), initial=offset))
         while edges[-2] >= stop:
             del lines[-1], edges[-1]

@@ -11,28 +11,31 @@ class LongLine(NamedTuple):
     size: int | None = None
 
 
-def line_blocks(chunks: Iterable[bytes], limit: int) -> Iterator[list[bytes] | LongLine]:
-    """Lists of whole lines, each line with its end."""
-    held: list[bytes] = []
+def line_blocks(chunks: Iterable[bytes], limit: int) -> Iterator[bytes | LongLine]:
+    """Blocks of whole lines, each line with its end."""
+    held: list[bytes] = []  # the start of a line
     size = 0
     for chunk in chunks:
-        lines = io.BytesIO(chunk).readlines()
-        unfinished = b"" if chunk.endswith(b"\n") else lines.pop()
-        if lines:
+        start, stop = 0, chunk.rfind(b"\n") + 1
+        if stop:
             if size > limit:
-                yield LongLine(size + len(lines.pop(0)))
-            elif held:
-                lines[0] = b"".join((*held, lines[0]))
+                start = chunk.find(b"\n") + 1
+                yield LongLine(size + start)
+            if start < stop:
+                yield b"".join([*held, memoryview(chunk)[start:stop]])
             held, size = [], 0
-            if lines:
-                yield lines
-        if unfinished:
+        if unfinished := chunk[stop:]:
             if size <= limit < size + len(unfinished):
                 yield LongLine()
             size += len(unfinished)
             held = [*held, unfinished] if size <= limit else []
     if size:
-        yield LongLine(size) if size > limit else [b"".join(held)]
+        yield LongLine(size) if size > limit else b"".join(held)
+
+
+def lines_in(block: bytes) -> list[bytes]:
+    """Cuts after each LF, and faster than `splitlines`."""
+    return io.BytesIO(block).readlines()
 
 
 def after_newline(chunks: Iterator[bytes], most: int) -> tuple[int, bytes]:

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenbeam.core.options import Reading
 from tokenbeam.corpus.filetypes import records_of
 from tokenbeam.corpus.filetypes.header import SEPARATORS, Dialect
-from tokenbeam.corpus.filetypes.json_records import LENIENT
+from tokenbeam.corpus.filetypes.json_records import LENIENT, REFUSED
 from tokenbeam.corpus.filetypes.json_stream import spans_lines
-from tokenbeam.corpus.filetypes.lines import LongLine, line_blocks
+from tokenbeam.corpus.filetypes.lines import LongLine, line_blocks, lines_in
 from tokenbeam.corpus.filetypes.scan import Bad, Scan
 from tokenbeam.corpus.units import scan_of
 from tokenbeam.errors import TokenbeamError
@@ -22,6 +23,7 @@ from tokenbeam.storage import File, Stream
 
 Texts = list[tuple[str, str]]  # each after the name of its field
 _SPACE = re.compile(r"\s*")
+_KEYS_ALONE = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def _json_values(scan: Scan) -> Iterator[Any]:
@@ -35,10 +37,15 @@ def _json_values(scan: Scan) -> Iterator[Any]:
                 value, at = LENIENT.raw_decode(text, space.end())
                 yield from value if isinstance(value, list) else [value]
         return
-    for lines in line_blocks(chain([head], chunks), scan.reading.max_document_bytes):
-        for line in () if isinstance(lines, LongLine) else lines:
-            with contextlib.suppress(ValueError, RecursionError):
-                yield LENIENT.decode(line.decode("utf-8-sig"))
+    for block in line_blocks(chain([head], chunks), scan.reading.max_document_bytes):
+        if isinstance(block, LongLine):
+            continue
+        try:
+            yield from _KEYS_ALONE.decode_lines(block)
+        except REFUSED:
+            for line in lines_in(block):
+                with contextlib.suppress(ValueError, RecursionError):
+                    yield LENIENT.decode(line.decode("utf-8-sig"))
 
 
 def _column_names(scan: Scan) -> list[str]:
