@@ -90,8 +90,17 @@ def test_scores_agree_with_brute_force(tmp_path):
     assert alone == [found.get(n) for n in range(len(texts))]
 
 
+def test_letters_do_not_depend_on_neighbours_or_blocks(monkeypatch):
+    chance, characters = random.Random(0), "aZ9 \0\x10@[`{ßﬃ½ﷺéЖ中\u1100\u1161\u0301\ud800😀"
+    texts = ["".join(chance.choices(characters, k=chance.randrange(30))) for _ in range(300)]
+    alone = [letters_of([text])[0] for text in texts]
+    monkeypatch.setattr("tokenbeam.select.decontaminate.letters._BLOCK", 7)
+    assert letters_of(texts) == alone
+    assert letters_of(["Ça\0 ½, STRAẞE oﬃce", "", "@[`{"]) == [b"ca12strasseoffice", b"", b""]
+
+
 def test_any_27_letters_hold_an_anchor():
-    starts = np.concatenate([starts for starts, _ in anchors_of(letters_of(PROSE * 2))])
+    starts = np.concatenate([starts for starts, _ in anchors_of(*letters_of([PROSE * 2]))])
     assert np.diff(starts).max() <= 12
 
 

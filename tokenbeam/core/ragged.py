@@ -18,9 +18,8 @@ _BLOCK_VALUES = 1 << 19
 def bounds_of(lengths: Array | Sequence[int]) -> Array:
     """Where each item starts, and after those where the last one ends."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(
-        np.asarray(lengths, np.int64), out=bounds[1:]
-    )  # far faster than converting as it goes
+    bounds[1:] = lengths  # far faster than having the sum convert them as it goes
+    bounds.cumsum(out=bounds)
     return bounds
 
 

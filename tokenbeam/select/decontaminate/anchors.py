@@ -11,7 +11,7 @@ import numpy as np
 from tokenbeam.core.ragged import Array
 
 GRAM = 16
-_BLOCK = 1 << 18  # bytes that stay in the processor's cache
+_BLOCK = 1 << 17  # bytes that stay in the processor's cache
 
 
 def grams_at(letters: bytes, starts: Array) -> Array:

@@ -1,7 +1,8 @@
 """Finds, reads and indexes a job's benchmarks."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +24,8 @@ from tokenbeam.select.decontaminate.letters import letters_of
 from tokenbeam.select.decontaminate.passages import Item, is_label, passages_of
 from tokenbeam.storage import File
 from tokenbeam.storage.addresses import on_hub
+
+_ITEMS_AT_ONCE = 500
 
 
 class Benchmarks(msgspec.Struct, kw_only=True):
@@ -114,6 +117,18 @@ def _note(read: _Read, fields: Sequence[str], unused: int) -> str:
     )
 
 
+def _items_of(file: File, fields: Sequence[str]) -> Iterator[tuple[int, Item]]:
+    """Each item after its row. Labels count only if they are among the fields."""
+    rows = read_items(file, fields)
+    while some := list(islice(rows, _ITEMS_AT_ONCE)):
+        if not fields:
+            some = [(row, [one for one in texts if not is_label(one[0])]) for row, texts in some]
+        letters = iter(letters_of([text for _, texts in some for _, text in texts]))
+        for row, texts in some:
+            names = tuple([name for name, _ in texts])
+            yield row, (names, tuple(islice(letters, len(names))))
+
+
 def _read_all(choosing: Choosing, commits: dict[str, str]) -> tuple[list[Item], _Listing]:
     fields, splits = _words(choosing.benchmark_fields), _words(choosing.benchmark_splits)
     items: list[Item] = []
@@ -124,11 +139,7 @@ def _read_all(choosing: Choosing, commits: dict[str, str]) -> tuple[list[Item], 
         files, before = _files(address, splits, commits), len(items)
         for inner, file in files.items():
             rows = []
-            for row, texts in read_items(file, fields):
-                if not fields:
-                    texts = [text for text in texts if not is_label(text[0])]
-                names = tuple(field for field, _ in texts)
-                letters = tuple(letters_of(text) for _, text in texts)
+            for row, (names, letters) in _items_of(file, fields):
                 items.append((shapes.setdefault(names, names), letters))
                 rows.append(row)
             listing.places.append(np.stack([np.full(len(rows), len(listing.names)), rows], axis=1))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenbeam.core.ragged import Array, bounds_of
+from tokenbeam.core.ragged import Array, bounds_of, starts_run
 from tokenbeam.select.decontaminate.anchors import GRAM, anchors_of, grams_at, owners
 from tokenbeam.select.decontaminate.index import (
     SHORTEST,
@@ -100,8 +100,11 @@ def _partial_matches(
     is_new = np.diff(documents << 32 | passages, prepend=-1) != 0
     places = np.cumsum(is_new | (np.diff(here, prepend=0) > lengths))
     firsts, counts = run_starts(places), run_lengths(places)
+    # A document may repeat one of a passage's words many times, so each anchor counts once.
+    seen = np.sort(places << 32 | there)
+    shared = run_lengths(seen[starts_run(seen)] >> 32)
     possible = index.anchor_counts[passages[firsts]]
-    is_candidate = (possible > 0) & (counts >= np.maximum(2, _CANDIDATE_SHARE * possible))
+    is_candidate = (possible > 0) & (shared >= np.maximum(2, _CANDIDATE_SHARE * possible))
     for first, count in zip(firsts[is_candidate].tolist(), counts[is_candidate].tolist()):
         document, passage = int(documents[first]), int(passages[first])
         place = slice(first, first + count)
@@ -112,7 +115,7 @@ def _partial_matches(
 
 def search(index: Index, originals: Sequence[str]) -> dict[int, Match]:
     """The best match of each document that has one, by the document's number."""
-    texts = list(map(letters_of, originals))
+    texts = letters_of(originals)
     letters, bounds = b"".join(texts), bounds_of(list(map(len, texts)))
     if len(letters) < GRAM or not index.letters:
         return {}
