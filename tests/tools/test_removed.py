@@ -109,6 +109,17 @@ def test_an_item_deep_in_a_document_is_shown(cli, tmp_path, out, small):
     assert "removed: a.jsonl, row 4" in shown and "benchmark item: quiz.jsonl, row 7" in shown
 
 
+def test_an_item_is_shown_whole_while_its_benchmark_has_it(cli, tmp_path, out):
+    quiz = write_jsonl(tmp_path / "evals/quiz.jsonl", [PAGES[9], f"{PAGES[8]} So who was Zebedee?"])
+    build(write_jsonl(tmp_path / "a.jsonl", PAGES[5:9]), out, decontaminate=quiz.parent)
+    shown = cli("inspect", out, "--removed").out
+    assert "benchmark item: evals/quiz.jsonl, row 2" in shown and "who was Zebedee?" in shown
+    for change in (lambda: write_jsonl(quiz, [PAGES[8], "Who was Zebedee?"]), quiz.unlink):
+        change()
+        shown = cli("inspect", out, "--removed").out
+        assert "the match alone" in shown and "Zebedee" not in shown
+
+
 def test_reading_sources_has_a_limit(cli, tmp_path, out, monkeypatch):
     texts = [f"{n} {text}" for n in range(9) for text in PAGES]
     build(write_jsonl(tmp_path / "a.jsonl", [*texts, texts[0]]), out, dedup="exact")

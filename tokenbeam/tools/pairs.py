@@ -6,6 +6,9 @@ from itertools import groupby
 import msgspec
 
 from tokenbeam.core.manifest import Manifest, RemovedDocument
+from tokenbeam.corpus.batcher import repaired
+from tokenbeam.select.decontaminate.benchmarks import item_texts
+from tokenbeam.select.decontaminate.letters import letters_of
 from tokenbeam.tools.removals import Place, select
 from tokenbeam.tools.texts import Text, find_texts
 
@@ -98,10 +101,19 @@ def _from_longest_match(passages: list[Passage]) -> list[Passage]:
     return [Passage("".join(one.text for one in passages[:at]), shared=False), *passages[at:]]
 
 
-def _pair(line: RemovedDocument, texts: dict[Place, Text]) -> Pair:
+def _item(line: RemovedDocument, items: dict[Place, str]) -> Text:
+    """The dataset keeps no item, so its benchmark must still have one that holds the match."""
+    item = items.get((line.partner_file, line.partner_row), "")
+    item_letters, match_letters = letters_of([item, line.match])
+    if item and match_letters in item_letters:
+        return Text(repaired(item))
+    return Text(line.match, "the match alone, since the item was not found again")
+
+
+def _pair(line: RemovedDocument, texts: dict[Place, Text], items: dict[Place, str]) -> Pair:
     ours = texts[line.file, line.row]
     if line.reason == "contaminated":
-        role, theirs = "benchmark item", Text(line.match, "the match, as the document spells it")
+        role, theirs = "benchmark item", _item(line, items)
         passages = _from_longest_match(marked(ours.text, theirs.text))
     else:
         role, theirs = "kept", texts[line.partner_file, line.partner_row]
@@ -122,7 +134,12 @@ def review(folder: str, manifest: Manifest, most: int) -> Review:
     lines = lowest + [line for _, line in selection.clusters]
     if not lines:
         return Review(selection.reasons, [], [])
-    kept = {(one.partner_file, one.partner_row) for one in lines if one.reason != "contaminated"}
+    kept: set[Place] = set()
+    tested: set[Place] = set()
+    for line in lines:
+        partners = tested if line.reason == "contaminated" else kept
+        partners.add((line.partner_file, line.partner_row))
+    items = item_texts(manifest.choosing, tested)
     texts = find_texts(folder, manifest, kept, {(line.file, line.row) for line in lines})
-    clusters = [Cluster(size, _pair(line, texts)) for size, line in selection.clusters]
-    return Review(selection.reasons, clusters, [_pair(line, texts) for line in lowest])
+    clusters = [Cluster(size, _pair(line, texts, items)) for size, line in selection.clusters]
+    return Review(selection.reasons, clusters, [_pair(line, texts, items) for line in lowest])

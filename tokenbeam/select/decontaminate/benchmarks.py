@@ -1,7 +1,8 @@
 """Finds, reads and indexes a job's benchmarks."""
 
+import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,11 +18,11 @@ from tokenbeam.core.ragged import Array
 from tokenbeam.corpus.matching.addresses import base_name
 from tokenbeam.corpus.matching.match import Matcher
 from tokenbeam.corpus.matching.splits import our_name
-from tokenbeam.errors import UsageError, listed
+from tokenbeam.errors import TokenbeamError, UsageError, listed
 from tokenbeam.select.decontaminate.index import SHORTEST, Index, make_index
 from tokenbeam.select.decontaminate.items import read_items
 from tokenbeam.select.decontaminate.letters import letters_of
-from tokenbeam.select.decontaminate.passages import Item, is_label, passages_of
+from tokenbeam.select.decontaminate.passages import Item, passages_of
 from tokenbeam.storage import File
 from tokenbeam.storage.addresses import on_hub
 
@@ -105,6 +106,16 @@ def _files(address: str, splits: Sequence[str], commits: dict[str, str]) -> dict
     return {source.name: source.file(matcher.inputs) for source in chosen or sources}
 
 
+def _listed_name(address: str, inner: str) -> str:
+    """A file as the dataset's lists name it."""
+    name = _benchmark_name(address)
+    return name if name == inner else f"{name}/{inner}"
+
+
+def _benchmark_name(address: str) -> str:
+    return address if on_hub(address) else base_name(storage.absolute(address))
+
+
 def _note(read: _Read, fields: Sequence[str], unused: int) -> str:
     if unused == read.items:
         raise UsageError(
@@ -118,11 +129,9 @@ def _note(read: _Read, fields: Sequence[str], unused: int) -> str:
 
 
 def _items_of(file: File, fields: Sequence[str]) -> Iterator[tuple[int, Item]]:
-    """Each item after its row. Labels count only if they are among the fields."""
+    """Each item after its row."""
     rows = read_items(file, fields)
     while some := list(islice(rows, _ITEMS_AT_ONCE)):
-        if not fields:
-            some = [(row, [one for one in texts if not is_label(one[0])]) for row, texts in some]
         letters = iter(letters_of([text for _, texts in some for _, text in texts]))
         for row, texts in some:
             names = tuple([name for name, _ in texts])
@@ -135,7 +144,6 @@ def _read_all(choosing: Choosing, commits: dict[str, str]) -> tuple[list[Item], 
     listing = _Listing()
     shapes: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that items share their fields' names
     for address in choosing.decontaminate:
-        name = address if on_hub(address) else base_name(storage.absolute(address))
         files, before = _files(address, splits, commits), len(items)
         for inner, file in files.items():
             rows = []
@@ -143,9 +151,9 @@ def _read_all(choosing: Choosing, commits: dict[str, str]) -> tuple[list[Item], 
                 items.append((shapes.setdefault(names, names), letters))
                 rows.append(row)
             listing.places.append(np.stack([np.full(len(rows), len(listing.names)), rows], axis=1))
-            listing.names.append(name if name == inner else f"{name}/{inner}")
+            listing.names.append(_listed_name(address, inner))
             listing.uris.append(file.uri)
-        listing.benchmarks.append(_Read(name, len(items) - before, list(files)))
+        listing.benchmarks.append(_Read(_benchmark_name(address), len(items) - before, list(files)))
     seen = {name.removesuffix("[]") + "." for names in shapes for name in names}
     for field in fields:
         if not any(name.startswith(f"{field}.") for name in seen):
@@ -183,3 +191,21 @@ def load_benchmarks(choosing: Choosing, commits: dict[str, str]) -> Benchmarks:
         identity=fingerprint(hashes, listing.names, notes),
         notes=notes,
     )
+
+
+def item_texts(
+    choosing: Choosing, places: Collection[tuple[str, int]]
+) -> dict[tuple[str, int], str]:
+    """The texts that are now at these files and rows, of the benchmarks that can still be read."""
+    fields, splits = _words(choosing.benchmark_fields), _words(choosing.benchmark_splits)
+    names, found = {name for name, _ in places}, {}
+    for address in choosing.decontaminate:
+        if not any(name.startswith(_benchmark_name(address)) for name in names):
+            continue
+        with contextlib.suppress(TokenbeamError, OSError):
+            for inner, file in _files(address, splits, {}).items():
+                name = _listed_name(address, inner)
+                for row, texts in read_items(file, fields) if name in names else ():
+                    if (name, row) in places:
+                        found[name, row] = "\n".join(text for _, text in texts)
+    return found

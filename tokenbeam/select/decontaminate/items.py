@@ -1,6 +1,7 @@
 """Reads the texts of a benchmark file's items, with the corpus's own readers."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -24,6 +25,16 @@ from tokenbeam.storage import File, Stream
 Texts = list[tuple[str, str]]  # each after the name of its field
 _SPACE = re.compile(r"\s*")
 _KEYS_ALONE = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_LABEL = re.compile(
+    r"(?:^|[._])(?:id|uid|uuid|idx|url|label|subject|category|title|license)s?(?:\[\])?$",
+    re.IGNORECASE,
+)
+
+
+@functools.lru_cache(1024)
+def _is_label(field: str) -> bool:
+    """Whether the field tells about its item, and is no part of it."""
+    return bool(_LABEL.search(field))
 
 
 def _json_values(scan: Scan) -> Iterator[Any]:
@@ -90,7 +101,10 @@ def _is_among(name: str, fields: Sequence[str]) -> bool:
 
 
 def read_items(file: File, fields: Sequence[str]) -> Iterator[tuple[int, Texts]]:
-    """Each item's row and texts: of these fields, or else of all. Plain text has one a line."""
+    """Each item's row and texts: of these fields, or else of all but its labels.
+
+    Plain text has an item on each line.
+    """
     scan = scan_of(file, Reading(separator="\n"))
     names = ["text"]
     if scan.type.has_fields:
@@ -105,6 +119,8 @@ def read_items(file: File, fields: Sequence[str]) -> Iterator[tuple[int, Texts]]
             if isinstance(bad := values[0], Bad) and bad.reason != "missing_field":
                 raise TokenbeamError(f"The benchmark {file.uri}, row {row:,}: {bad.detail}.")
             texts = list(chain.from_iterable(map(_texts, names, values)))
-            if fields and scan.type.has_fields:
+            if not fields:
+                texts = [text for text in texts if not _is_label(text[0])]
+            elif scan.type.has_fields:
                 texts = [text for text in texts if _is_among(text[0], fields)]
             yield row, texts

@@ -10,16 +10,6 @@ from tokenbeam.select.decontaminate.index import MANY, SHORTEST
 Item = tuple[tuple[str, ...], tuple[bytes, ...]]  # the names of its fields, and their letters
 _SHORTEST_ANSWER = 100  # a shorter answer or list of choices is often a name or a common phrase
 _ANSWER = re.compile(r"answer|choice|option|target|ending|distractor|\[\]$|^[a-e]$", re.IGNORECASE)
-_LABEL = re.compile(
-    r"(?:^|[._])(?:id|uid|uuid|idx|url|label|subject|category|title|license)s?(?:\[\])?$",
-    re.IGNORECASE,
-)
-
-
-@functools.lru_cache(1024)
-def is_label(field: str) -> bool:
-    """Whether the field tells about its item, and is no part of it."""
-    return bool(_LABEL.search(field))
 
 
 @functools.lru_cache(1024)
