@@ -1,14 +1,14 @@
 """Reads a corpus once, and shows how densely each tokenizer encodes it.
 
 python examples/compare_tokenizers.py examples/sample.jsonl openai-community/gpt2 \
-    google-t5/t5-small --runner FnApiRunner
+    google-t5/t5-small
 """
 
 import argparse
 
 import apache_beam as beam
 
-from tokenbeam.transforms import Counts, CountTokens, ReadDocuments, Tokenize
+from tokenbeam.transforms import Counts, CountTokens, LocalRunner, ReadDocuments, Tokenize
 
 
 def show(counts: Counts, name: str) -> None:
@@ -22,7 +22,8 @@ if __name__ == "__main__":
     parser.add_argument("tokenizers", nargs=2)
     args, beam_args = parser.parse_known_args()
 
-    with beam.Pipeline(argv=beam_args) as pipeline:
+    runner = None if beam_args else LocalRunner()  # pass --runner for another
+    with beam.Pipeline(runner, argv=beam_args) as pipeline:
         documents = pipeline | ReadDocuments(args.input)
         for n, name in enumerate(args.tokenizers):
             (

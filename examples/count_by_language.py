@@ -1,13 +1,13 @@
 """Counts tokens for each value of the records' `language` field.
 
-python examples/count_by_language.py examples/sample.jsonl --runner FnApiRunner
+python examples/count_by_language.py examples/sample.jsonl
 """
 
 import argparse
 
 import apache_beam as beam
 
-from tokenbeam.transforms import Counts, CountTokens, ReadDocuments, Tokenize
+from tokenbeam.transforms import Counts, CountTokens, LocalRunner, ReadDocuments, Tokenize
 
 
 def show(counts: Counts) -> None:
@@ -21,7 +21,8 @@ if __name__ == "__main__":
     parser.add_argument("--tokenizer", default="openai-community/gpt2")
     args, beam_args = parser.parse_known_args()
 
-    with beam.Pipeline(argv=beam_args) as pipeline:
+    runner = None if beam_args else LocalRunner()  # pass --runner for another
+    with beam.Pipeline(runner, argv=beam_args) as pipeline:
         (
             pipeline
             | ReadDocuments(args.input, keep_fields=["language"])

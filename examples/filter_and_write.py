@@ -1,13 +1,19 @@
 """Drops short documents, and writes the rest as shuffled shards.
 
-python examples/filter_and_write.py examples/sample.jsonl out --runner FnApiRunner
+python examples/filter_and_write.py examples/sample.jsonl out
 """
 
 import argparse
 
 import apache_beam as beam
 
-from tokenbeam.transforms import FilterDocuments, ReadDocuments, Tokenize, WriteTokenShards
+from tokenbeam.transforms import (
+    FilterDocuments,
+    LocalRunner,
+    ReadDocuments,
+    Tokenize,
+    WriteTokenShards,
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -18,7 +24,8 @@ if __name__ == "__main__":
     args, beam_args = parser.parse_known_args()
     min_words = args.min_words
 
-    with beam.Pipeline(argv=beam_args) as pipeline:
+    runner = None if beam_args else LocalRunner()  # pass --runner for another
+    with beam.Pipeline(runner, argv=beam_args) as pipeline:
         (
             pipeline
             | ReadDocuments(args.input)
