@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,12 +16,12 @@ from tokenbeam.select.decontaminate.benchmarks import Benchmarks, load_benchmark
 from tokenbeam.select.decontaminate.removal import decontaminate
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.transforms.batching import as_documents
+from tokenbeam.transforms.paths import Path, path_list
 from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped
 from tokenbeam.transforms.tokenize import load_as_asked, tokenize_any
 
-Path = str | os.PathLike[str]
 _LOG = logging.getLogger("tokenbeam")
 
 
@@ -87,9 +86,8 @@ class Decontaminate(beam.PTransform[PCollection[Any], PCollection[Documents]]):
         chat_date: str | None = None,
     ) -> None:
         super().__init__()
-        paths = [benchmarks] if isinstance(benchmarks, str | os.PathLike) else benchmarks
         self._choosing = Choosing(
-            decontaminate=tuple(os.fspath(path) for path in paths),
+            decontaminate=tuple(path_list(benchmarks)),
             benchmark_fields=_joined(fields),
             benchmark_splits=_joined(splits),
         )

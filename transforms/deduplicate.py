@@ -19,7 +19,6 @@ from tokenbeam.core.options import Choosing, Layout
 from tokenbeam.errors import UsageError
 from tokenbeam.select.dedup.search import search_passes
 from tokenbeam.select.dedup.spool import Chunk, Spool, Spooler
-from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_tokens, ledgers_left_behind
 from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
 from tokenbeam.transforms.plumbing.passes import Numbered, RunPass, ToDict, combine_all, spread
@@ -97,11 +96,7 @@ class Deduplicate(beam.PTransform[PCollection[Any], PCollection[Tokens]]):
 
     def _spool(self, tokens: PCollection[Any]) -> Spool:
         lineage = lineage_of(tokens)
-        tokenizer = (
-            lineage.tokenizer if self._tokenizer is None else load_tokenizer(self._tokenizer)
-        )
-        if tokenizer is None:
-            raise UsageError("Deduplicate needs `tokenizer` here: the one that made the ids.")
+        tokenizer = lineage.tokenizer_for("Deduplicate", self._tokenizer)
         folder = self._work_dir or temporary_folder(tokens.pipeline)
         if folder is None:
             raise UsageError("Removing duplicates needs a --temp_location that workers can reach.")

@@ -20,20 +20,14 @@ from tokenbeam.corpus.pretokenized import IdsBatcher
 from tokenbeam.dataset.reader import dataset_tokenizer
 from tokenbeam.dataset.verify import checked_manifest
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.transforms.paths import Path, path_list
 from tokenbeam.transforms.plumbing.lineage import Lineage, with_lineage
 from tokenbeam.transforms.plumbing.passes import Numbered, RunPass, spread, start
 from tokenbeam.transforms.plumbing.runners import even_order, prepare, workers_of
 from tokenbeam.transforms.plumbing.shipping import Shipped
 from tokenbeam.writer.schedule import SMALL
 
-Path = str | os.PathLike[str]
 _READING = Reading()
-
-
-def _paths(paths: Path | Sequence[Path]) -> list[str]:
-    return [
-        os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-    ]
 
 
 def _tasks(sampling: Sampling, order: Shipped[list[int]]) -> Iterator[Numbered]:
@@ -115,8 +109,8 @@ class ReadDocuments(beam.PTransform[PBegin, PCollection[Documents]]):
             on_bad_record=on_bad_record,
         )
         self._request = (
-            _paths(inputs),
-            _paths(val_inputs),
+            path_list(inputs),
+            path_list(val_inputs),
             Selection(config, split, revision, split_rule),
             reading,
         )

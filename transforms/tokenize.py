@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,11 +28,10 @@ from tokenbeam.tokenizer.encode import NEEDS_CHAT, as_asked, tokenize
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
 from tokenbeam.tokenizer.resolve import DEFAULT, load_tokenizer
 from tokenbeam.transforms.batching import as_documents
+from tokenbeam.transforms.paths import Path
 from tokenbeam.transforms.plumbing.lineage import lineage_of, with_lineage
 from tokenbeam.transforms.plumbing.runners import prepare
 from tokenbeam.transforms.plumbing.shipping import Shipped
-
-Path = str | os.PathLike[str]
 
 
 def load_as_asked(name: Any, encoding: Encoding, chat_template: Path | None) -> FrozenTokenizer:

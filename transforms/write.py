@@ -20,7 +20,6 @@ from tokenbeam.errors import UsageError
 from tokenbeam.select.dedup.parts import PartChunks
 from tokenbeam.select.dedup.search import search_passes
 from tokenbeam.tokenizer.encode import as_asked
-from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.batching import as_tokens, ledgers_left_behind
 from tokenbeam.transforms.plumbing.lineage import lineage_of
 from tokenbeam.transforms.plumbing.passes import RunPass, ToDict, combine_all
@@ -122,15 +121,7 @@ class WriteTokenShards(beam.PTransform[PCollection[Any], PCollection[Manifest]])
 
     def _job(self, tokens: PCollection[Any]) -> Job:
         lineage = lineage_of(tokens)
-        tokenizer = (
-            lineage.tokenizer if self._tokenizer is None else load_tokenizer(self._tokenizer)
-        )
-        if tokenizer is None:
-            raise UsageError("WriteTokenShards needs `tokenizer` here: the one that made the ids.")
-        if lineage.tokenizer and lineage.tokenizer.sha256 != tokenizer.sha256:
-            raise UsageError(
-                f"These tokens were made by {lineage.tokenizer.name}, not by {tokenizer.name}."
-            )
+        tokenizer = lineage.tokenizer_for("WriteTokenShards", self._tokenizer)
         tokenizer = as_asked(tokenizer, lineage.encoding)
         origin = lineage.origin(self._id_field)
         if self._id_field not in (None, origin.reading.id_field):

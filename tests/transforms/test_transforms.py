@@ -34,6 +34,7 @@ from tokenbeam import open as open_dataset
 from tokenbeam.transforms import (
     BadRecords,
     CountTokens,
+    Deduplicate,
     ReadDocuments,
     ReadTokens,
     ToIds,
@@ -225,9 +226,7 @@ def example(name, *words, cwd):
     for package in ("transforms", "pipelines"):
         write(cwd / package / "__init__.py", "raise ImportError")
     script = write(cwd / "job.py", (REPOSITORY / "examples" / name).read_bytes())
-    return subprocess.check_output(
-        [sys.executable, script, SAMPLE, *words, "--runner", "FnApiRunner"], text=True, cwd=cwd
-    )
+    return subprocess.check_output([sys.executable, script, SAMPLE, *words], text=True, cwd=cwd)
 
 
 def test_examples(tmp_path, out):
@@ -241,7 +240,7 @@ def test_examples(tmp_path, out):
         [record["text"] for record in records if record["language"] == "de"], after=()
     )
     assert f"'de': 2 documents, {sum(map(len, german))} tokens" in example(
-        "count_by_language.py", "--tokenizer", small, cwd=tmp_path
+        "count_by_language.py", "--tokenizer", small, "--runner", "FnApiRunner", cwd=tmp_path
     )
     shown = example("compare_tokenizers.py", small, asset("t5"), cwd=tmp_path)
     for name in (small, asset("t5")):
@@ -252,5 +251,7 @@ def test_tokens_are_not_written_under_another_tokenizer(corpus, tmp_path, out):
     build(corpus, source := tmp_path / "a")
     with pytest.raises(UsageError, match="were made by small"):
         pipeline() | ReadTokens(source) | WriteTokenShards(out, asset("gpt2"))
+    with pytest.raises(UsageError, match="were made by small"):
+        pipeline() | ReadTokens(source) | Deduplicate("near", tokenizer=asset("gpt2"))
     with pytest.raises(Exception, match="not made by gpt2"), pipeline() as p:
         p | ReadTokens(source) | ToIds() | WriteTokenShards(out, asset("gpt2"))

@@ -151,7 +151,7 @@ class Reference:
     def __init__(self, frozen: FrozenTokenizer) -> None:
         self.definition = Definition(frozen)
         self.name = "tokenizers"
-        self._encode_one: Callable[[str], list[int]]  # of the other two libraries
+        self._encode_one: Callable[[str], list[int]]  # for sentencepiece and tiktoken
         if frozen.sentencepiece:
             self._use_sentencepiece(frozen.sentencepiece)
             return

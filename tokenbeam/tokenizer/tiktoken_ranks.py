@@ -16,7 +16,7 @@ _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _SPELLING = {byte: byte for byte in _VISIBLE} | {
     byte: 0x100 + n for n, byte in enumerate(sorted(set(range(0x100)) - set(_VISIBLE)))
 }
-_BYTES = {char: byte for byte, char in _SPELLING.items()}
+BYTE_OF_CHARACTER = {char: byte for byte, char in _SPELLING.items()}
 
 # tiktoken writes these two patterns with possessive quantifiers, which other engines misread or
 # run slowly. Their first forms give the same ids with the vocabularies that were trained on them.
@@ -130,7 +130,7 @@ def to_encoding(definition: bytes, pattern: str) -> "tiktoken.Encoding":
     parsed = msgspec.json.decode(definition, type=_Definition)
     special = {token["content"]: token["id"] for token in parsed.added_tokens}
     ranks = {
-        text.translate(_BYTES).encode("latin-1"): rank
+        text.translate(BYTE_OF_CHARACTER).encode("latin-1"): rank
         for text, rank in parsed.model.vocab.items()
         if text not in special and " " not in text
     }

@@ -63,7 +63,9 @@ def _segments(job: Job, plan: Plan, split: str) -> int:
 
 def _cut_tasks(job: Job, plan: Plan) -> Iterator[tuple[Bucket, list[int]]]:
     """Each bucket in which an equal share of the tokens ends, with those ends."""
-    for split, buckets in () if job.layout.seq_len else plan.buckets.items():
+    if job.layout.seq_len:  # rows are cut by arithmetic alone
+        return
+    for split, buckets in plan.buckets.items():
         count, total = _segments(job, plan, split), stream_length(buckets)
         targets = defaultdict(list)
         for target in (total * n // count for n in range(1, count)):

@@ -12,7 +12,9 @@ from apache_beam.pvalue import PCollection
 
 from tokenbeam.core.options import Encoding, shared_train_on
 from tokenbeam.core.origin import Collection, Origin, UnitOrigin
+from tokenbeam.errors import UsageError
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.tokenizer.resolve import load_tokenizer
 from tokenbeam.transforms.plumbing.internals.objects import attach, attached
 from tokenbeam.transforms.plumbing.shipping import Shipped
 
@@ -39,6 +41,17 @@ class Lineage:
         if self.intact_origin:
             return self.intact_origin.get()
         return Collection.of([origin.get() for origin in self.origins], id_field)
+
+    def tokenizer_for(self, transform: str, named: Any) -> FrozenTokenizer:
+        """The one that made the ids, which the transform's user may have `named`."""
+        tokenizer = self.tokenizer if named is None else load_tokenizer(named)
+        if tokenizer is None:
+            raise UsageError(f"{transform} needs `tokenizer` here: the one that made the ids.")
+        if self.tokenizer and self.tokenizer.sha256 != tokenizer.sha256:
+            raise UsageError(
+                f"These tokens were made by {self.tokenizer.name}, not by {tokenizer.name}."
+            )
+        return tokenizer
 
 
 def with_lineage(collection: PCollection[T], lineage: Lineage) -> PCollection[T]:

@@ -10,6 +10,7 @@ import numpy as np
 from tokenbeam.core.hashing import scramble
 from tokenbeam.core.ragged import Array, Ragged
 from tokenbeam.tokenizer.frozen import FrozenTokenizer
+from tokenbeam.tokenizer.tiktoken_ranks import BYTE_OF_CHARACTER
 
 BASE = np.uint64(0x9E3779B97F4A7C15 + 6)  # 3 modulo 8, so that its powers are slow to repeat
 
@@ -20,10 +21,6 @@ _IS_LETTER = re.compile(_LETTER).match
 _STANDS_ALONE = re.compile("[\u3040-\u9fff\U00010000-\U0003ffff\udce3-\udce9\udcf0]").match
 _HAS_LETTER = re.compile(_LETTER).search
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>").fullmatch
-
-# Byte-level vocabularies write the bytes that do not print as the characters from U+0100 on.
-_UNPRINTED = [*range(33), *range(127, 161), 173]
-_BYTE_OF = {256 + n: byte for n, byte in enumerate(_UNPRINTED)}
 
 
 class Pieces(msgspec.Struct):
@@ -63,7 +60,7 @@ def _texts(tokenizer: FrozenTokenizer) -> list[str]:
         if suffix and text.endswith(suffix):
             text = f"{text.removesuffix(suffix)} "
         if is_byte_level:
-            data = text.translate(_BYTE_OF).encode("latin-1", "backslashreplace")
+            data = text.translate(BYTE_OF_CHARACTER).encode("latin-1", "backslashreplace")
         elif byte := _BYTE_TOKEN(text):
             data = bytes.fromhex(byte[1])
         else:

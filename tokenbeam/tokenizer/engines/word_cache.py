@@ -118,7 +118,7 @@ class WordCache:
             return None
         kinds = [step["type"] for step in normalizers]
         if kinds == ["BertNormalizer"] and first["type"] == "BertPreTokenizer":
-            spaced = _IDEOGRAPHS * normalizers[0]["handle_chinese_chars"]
+            spaced = _IDEOGRAPHS if normalizers[0]["handle_chinese_chars"] else b""
             return cls(reference, b" \n\t" + spaced, string.punctuation, "")
         normalize = reference.normalize
         if normalize("a b") != f"{normalize('a')} {normalize('b')}":
