@@ -36,6 +36,22 @@ def test_globs(tmp_path):
     assert list(splits(tmp_path / "d/?.jsonl")) == ["1.jsonl"]
 
 
+def test_a_backward_range_in_a_glob_matches_nothing(tmp_path):
+    fill(tmp_path, "0.jsonl", "2.jsonl", "3.jsonl", "-.jsonl")
+    with pytest.raises(TokenbeamError, match="matches no file"):
+        splits(tmp_path / "dump [2024-01].jsonl")
+    with pytest.raises(TokenbeamError, match="matches no file"):
+        splits(tmp_path / "[3-0].jsonl")
+    assert list(splits(tmp_path / "[9-02-3].jsonl")) == ["2.jsonl", "3.jsonl"]
+    assert list(splits(tmp_path / "[0-].jsonl")) == ["-.jsonl", "0.jsonl"]
+    assert len(splits(tmp_path / "[!3-0].jsonl")) == 4
+
+
+def test_a_negated_set_in_a_glob_stays_within_a_folder(tmp_path):
+    fill(tmp_path, "a-1.jsonl", "a/1.jsonl")
+    assert list(splits(tmp_path / "a[!_]1.jsonl")) == ["a-1.jsonl"]
+
+
 def test_a_file_is_read_once(tmp_path):
     folder = fill(tmp_path / "in [1]", "a.jsonl", "b.jsonl")
     os.symlink(folder / "a.jsonl", folder / "link.jsonl")

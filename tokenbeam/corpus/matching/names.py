@@ -93,6 +93,15 @@ def has_wildcard(pattern: str) -> bool:
     return any(c in pattern for c in "*?[")
 
 
+def _set_regex(members: str, is_negated: bool) -> str:
+    """For what stands between a glob's brackets. As in a shell, a range such as `4-0` is empty."""
+    ranges = [(one[0], one[-1]) for one in re.findall(r".-.|.", members, re.DOTALL)]
+    inner = "".join(f"{re.escape(low)}-{re.escape(high)}" for low, high in ranges if low <= high)
+    if is_negated:
+        return f"[^/{inner}]"
+    return f"[{inner}]" if inner else "(?!)"
+
+
 @functools.lru_cache(256)
 def glob_regex(pattern: str) -> str:
     """`*` stays within a folder. `**` crosses folders, and `**/` also matches none."""
@@ -100,8 +109,7 @@ def glob_regex(pattern: str) -> str:
 
     def translate(match: re.Match[str]) -> str:
         if (members := match[2]) is not None:
-            opening = "[^" if match[1] else "["
-            return opening + re.escape(members).replace(r"\-", "-") + "]"
+            return _set_regex(members, is_negated=bool(match[1]))
         return wildcards.get(match[0]) or re.escape(match[0])
 
     return re.sub(r"\*\*/?|\[(!?)([^\]/]+)\]|.", translate, pattern, flags=re.DOTALL)
