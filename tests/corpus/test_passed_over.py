@@ -105,6 +105,26 @@ def test_a_card(tmp_path):
     )
 
 
+@pytest.mark.parametrize("front", ["", "# to do", "date: 2024-02-30"])
+def test_a_readme_that_lists_no_configs(tmp_path, front):
+    write(fill(tmp_path, "a.jsonl") / "README.md", f"---\n{front}\n---\n")
+    assert found(tmp_path) == (["a.jsonl"], ["README.md"])
+
+
+def test_a_card_with_empty_yaml_on_the_hub(hub):
+    hub.add("org/set", {"README.md": "---\n# to do\n---\n", "a.txt": "a"})
+    assert found("hf://datasets/org/set")[0] == ["a.txt"]
+
+
+@pytest.mark.parametrize(
+    "files", [[{"path": "a.jsonl"}], [{"split": "train"}], {"train": None}, [2024], 5]
+)
+def test_malformed_data_files_are_refused(tmp_path, files):
+    write(fill(tmp_path, "a.jsonl") / "README.md", card({"config_name": "a", "data_files": files}))
+    with pytest.raises(TokenbeamError, match="data_files in the dataset's README"):
+        match(tmp_path)
+
+
 def test_a_hub_dataset(hub):
     hub.add("org/set", LAYOUTS["tinystories"])
     assert found("hf://datasets/org/set", split="train")[1] == [

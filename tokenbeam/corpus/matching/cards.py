@@ -15,6 +15,7 @@ from tokenbeam.errors import TokenbeamError, UsageError, listed
 Splits = dict[str, list[str]]
 ListFolder = Callable[[str, int | None], Iterable[str]]  # names relative to the dataset's root
 
+_FRONT_MATTER = re.compile(r"\s*---\r?\n(.*?)\r?\n---", re.DOTALL)
 _IN_FOLDER = r"(?:^|[-._ 0-9/])(?:{})(?:[-._ 0-9][^/]*)?/"
 _IN_FILE = r"(?:^|[-._ 0-9/])(?:{})[-._ 0-9][^/]*$"
 _ANY_WORD = re.compile("val|dev|test|train")
@@ -57,13 +58,13 @@ def _inferred_splits(names: Iterable[str]) -> Splits:
 
 def card_configs(card: bytes | None) -> dict[str, dict[str, Any]]:
     """The configs in a dataset card's YAML, by name."""
-    front = re.match(
-        r"\s*---\r?\n(.*?)\r?\n---", (card or b"").decode("utf-8-sig", "replace"), re.S
-    )
+    front = _FRONT_MATTER.match((card or b"").decode("utf-8-sig", "replace"))
+    if front is None:
+        return {}
     try:
-        configs = (yaml.safe_load(front[1]) if front else {}).get("configs") or []
+        configs = (yaml.safe_load(front[1]) or {}).get("configs") or []
         return {str(config["config_name"]): config for config in configs}
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise TokenbeamError(
             f"The YAML in the dataset's README.md is not valid: {error}"
         ) from error
@@ -105,6 +106,24 @@ def _listed_files(patterns: list[str], list_folder: ListFolder) -> list[str]:
     return [name for name in names if name in data]
 
 
+def _patterns(files: Any, base: str) -> dict[str, list[str]]:
+    """Each split's patterns, from any of the forms that `data_files` may take."""
+    try:
+        if isinstance(files, list) and all(isinstance(entry, dict) for entry in files):
+            files = {entry["split"]: entry["path"] for entry in files}
+        elif not isinstance(files, dict):
+            files = {"train": files}
+        return {
+            str(split): [base + path for path in ([paths] if isinstance(paths, str) else paths)]
+            for split, paths in files.items()
+        }
+    except (KeyError, TypeError) as error:
+        raise TokenbeamError(
+            "The data_files in the dataset's README.md must be paths, or entries that each have "
+            "a split and a path."
+        ) from error
+
+
 def config_splits(config: dict[str, Any], list_folder: ListFolder) -> Splits:
     """The data files of one config, which is empty for a dataset whose card has none."""
     base = posixpath.normpath(config.get("data_dir") or ".") + "/"
@@ -117,13 +136,10 @@ def config_splits(config: dict[str, Any], list_folder: ListFolder) -> Splits:
             split: [base + name for name in _commonest_type(names)]
             for split, names in inferred.items()
         }
-    if isinstance(files, list) and all(isinstance(entry, dict) for entry in files):
-        files = {entry["split"]: entry["path"] for entry in files}
-    splits = {}
-    for split, paths in (files if isinstance(files, dict) else {"train": files}).items():
-        patterns = [paths] if isinstance(paths, str) else paths
-        splits[str(split)] = _listed_files([base + path for path in patterns], list_folder)
-    return splits
+    return {
+        split: _listed_files(patterns, list_folder)
+        for split, patterns in _patterns(files, base).items()
+    }
 
 
 def _commonest_type(names: list[str]) -> list[str]:
