@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.corpus.support import read_texts
 from tests.support import TEXTS, documents, jsonl, manifest_of, reference, spawn, write, write_jsonl
 from tokenbeam.corpus.corpus import Corpus, find_corpus
+from tokenbeam.errors import TokenbeamError
 
 BAD = {
     "invalid_json": b'{"text": "cut',
@@ -109,6 +111,19 @@ def test_a_huge_file_with_no_newline(tmp_path):
         file.truncate(20 << 30)
     result = spawn("count", path, preexec_fn=capped)
     assert result.status == 1 and "line 1: the record is longer than" in result.err
+
+
+@pytest.mark.parametrize(
+    "data, separator, line",
+    [
+        (b"\n\na\n\xff\nb\nc", None, 4),
+        (b"a\n===\nb\xff\n", "===", 3),
+        (b"a\n===\n\n\nb\n\xff\n===\nc", "===", 6),
+    ],
+)
+def test_the_line_of_plain_text_that_is_not_utf8(tmp_path, data, separator, line):
+    with pytest.raises(TokenbeamError, match=f"at line {line},"):
+        read_texts(write(tmp_path / "a.txt", data), separator=separator)
 
 
 def test_a_long_book_is_within_the_limits(tmp_path):

@@ -69,7 +69,8 @@ def _documents(scan: Scan) -> Iterator[Record]:
             try:
                 text = (piece.strip(b"\n") if separator else piece).decode()
             except UnicodeDecodeError as error:
-                line += piece.lstrip(b"\n").count(b"\n", 0, error.start)
+                stripped = len(piece) - len(piece.lstrip(b"\n")) if separator else 0
+                line += piece.count(b"\n", 0, stripped + error.start)
                 text = Bad(NOT_UTF8.reason, f"at line {line:,}, {NOT_UTF8.detail}")
         values = scan.only(text) if text or not separator else None
         yield Record(number, offset, len(piece or b""), values)
