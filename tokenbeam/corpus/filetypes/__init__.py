@@ -4,7 +4,8 @@ A `Scan` (scan.py) is one pass over a range of one file: it fetches and decompre
 keeps account of what was read. The file's `FileType` (base.py) has the reader that turns them into
 `Records`. The readers are jsonl.py, columnar.py, delimited.py and plain.py. The other modules serve
 them: json_records.py and json_stream.py for JSON, header.py and quoting.py for CSV, lines.py for
-both, and content.py to notice a file that is not what its name says.
+both, arrow_values.py and footers.py for columnar.py, and content.py to notice a file that is not
+what its name says.
 """
 
 from collections.abc import Iterator

@@ -11,10 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenbeam.core.ragged import Array, bounds_of, from_arrow
+from tokenbeam.corpus.filetypes.arrow_values import (
+    as_bytes,
+    differs_from_json,
+    is_text,
+    row_sizes,
+    values_in,
+    without_nulls,
+)
 from tokenbeam.corpus.filetypes.base import FileType
 from tokenbeam.corpus.filetypes.footers import read_footer
-from tokenbeam.corpus.filetypes.scan import BLOCK, NOT_UTF8, Records, Scan, missing
+from tokenbeam.corpus.filetypes.scan import BLOCK, Records, Scan, missing
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.storage import Stream
 
@@ -167,33 +174,10 @@ def _arrow_batches(scan: Scan) -> Slices:
             scan.position = stream.tell()
             columns = _columns(batch, paths)
             for column in columns:  # offsets are used as they stand in the file
-                (_as_bytes(column) if _is_text(column.type) else column).validate(full=True)
+                (as_bytes(column) if is_text(column.type) else column).validate(full=True)
             yield before, columns
             before += len(batch)
         scan.end = before
-
-
-def _filled(numbers: pa.Array, filler: int) -> Array:
-    if numbers.null_count:  # only then, since fill_null imports pandas
-        numbers = numbers.cast(pa.int64()).fill_null(filler)
-    return from_arrow(numbers).astype(np.int64)
-
-
-def _row_sizes(column: pa.Array) -> Array:
-    """About the bytes of each value, whatever the batch that it is in."""
-    if pa.types.is_dictionary(column.type):
-        sizes = np.append(_row_sizes(column.dictionary), 0)  # the last is for nulls
-        return sizes[_filled(column.indices, -1)]
-    if _is_text(column.type):
-        return _filled(pc.binary_length(_as_bytes(column)), 0)
-    if pa.types.is_struct(column.type):
-        return sum(map(_row_sizes, column.flatten()), np.zeros(len(column), np.int64))
-    if hasattr(column, "value_lengths") and not pa.types.is_map(column.type):
-        lengths = _filled(column.value_lengths(), 0)
-        if pa.types.is_primitive(column.type.value_type):
-            return 4 * lengths
-        return np.diff(bounds_of(_row_sizes(column.flatten()))[bounds_of(lengths)])
-    return np.zeros(len(column), np.int64)
 
 
 def _text_columns(columns: list[pa.Array], scan: Scan) -> list[pa.Array]:
@@ -205,7 +189,7 @@ def _cut(scan: Scan, batches: Slices) -> Slices:
     """The rows of the scan's stripe, in slices of about a block each."""
     offset = 0
     for before, columns in batches:
-        sizes = sum(map(_row_sizes, _text_columns(columns, scan)))
+        sizes = sum(map(row_sizes, _text_columns(columns, scan)))
         edges = [offset, *(offset + np.cumsum(sizes + _ROW_COST)).tolist()]
         offset = edges[-1]
         for taken in scan.take(edges[:-1], range(before, before + len(edges))):
@@ -224,69 +208,15 @@ def arrow_slices(scan: Scan) -> Slices:
     return _cut(scan, _arrow_batches(scan))
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary")
-
-
-def _as_bytes(column: pa.Array) -> pa.Array:
-    return column.cast(pa.large_binary())
-
-
-def _decoded(data: bytes | None) -> Any:
-    try:
-        return None if data is None else data.decode()
-    except UnicodeDecodeError:
-        return NOT_UTF8
-
-
-def _texts(column: pa.Array) -> list[Any]:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if not _is_text(column.type):
-        return list(column.to_pylist())
-    if "string" in str(column.type):
-        with contextlib.suppress(UnicodeDecodeError):
-            return list(column.to_pylist())
-    return [_decoded(data) for data in _as_bytes(column).to_pylist()]
-
-
-def _operands(column: pa.Array) -> list[Any]:
-    """A 32-bit 0.7 is widened to 0.7, as it would be written in JSON, and not to 0.699999988."""
-    if column.null_count == len(column):
-        return [None] * len(column)
-    if pa.types.is_float32(column.type):
-        column = column.cast(pa.string()).cast(pa.float64())
-    return _texts(column)
-
-
-def _without_nulls(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _without_nulls(one) for key, one in value.items() if one is not None}
-    if type(value) is list:
-        if value and type(value[0]) is tuple:  # the pairs of a map
-            return {key: _without_nulls(one) for key, one in value}
-        return [_without_nulls(one) for one in value]
-    return value
-
-
-def _differs_from_json(column: pa.Array) -> bool:
-    """Arrow gives each object every key that any in its column has, and a map as pairs."""
-    if pa.types.is_struct(column.type):
-        return any(inner.null_count or _differs_from_json(inner) for inner in column.flatten())
-    if pa.types.is_map(column.type):
-        return True
-    return hasattr(column, "value_lengths") and _differs_from_json(column.flatten())
-
-
 def _records(slices: Slices, scan: Scan) -> Iterator[Records]:
     kept = range(1, 1 + len(scan.reading.extra_fields))
     for before, columns in slices:
         rows = range(before + 1, before + 1 + len(columns[0]))
-        values = [one.to_pylist() if i in kept else _operands(one) for i, one in enumerate(columns)]
+        values = [one.to_pylist() if i in kept else values_in(one) for i, one in enumerate(columns)]
         if scan.reading.chat:  # whose templates test whether a key is there
             for i, column in enumerate(columns):
-                if i not in kept and _differs_from_json(column):
-                    values[i] = list(map(_without_nulls, values[i]))
+                if i not in kept and differs_from_json(column):
+                    values[i] = list(map(without_nulls, values[i]))
         size = sum(column.nbytes for column in _text_columns(columns, scan))
         yield Records(values, rows, rows, size)
 
