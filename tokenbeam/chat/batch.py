@@ -66,7 +66,7 @@ def engine_for(tokenizer: FrozenTokenizer, encoding: Encoding, train_on: str | N
 def _apply_weights(conversation: Conversation, mask: Array) -> None:
     """Takes the assistant's messages of weight 0 out of the loss."""
     weights = [one.get("weight", 1) for one in conversation.messages if one["role"] == "assistant"]
-    stops = np.flatnonzero(mask == masks.TRAINED | masks.TURN_END) + 1
+    stops = np.flatnonzero(mask == (masks.TRAINED | masks.TURN_END)) + 1
     if len(stops) != len(weights):
         raise Rejected(
             "template_failed",
@@ -89,7 +89,8 @@ def tokenize_chat(
     """Leaves out, and counts, conversations that fail or that have nothing to train on."""
     if batch.conversations is None and len(batch):
         raise UsageError(NEEDS_CONVERSATIONS)
-    conversations, encoder = batch.conversations or [], encoder_for(tokenizer, encoding, train_on)
+    conversations = batch.conversations or []
+    encoder = encoder_for(tokenizer, encoding, train_on)
     ids, mask, text_bytes, failures, spelled = encoder.encode(conversations)
     if train_on != "all":
         weighted = {

@@ -13,6 +13,7 @@ from tokenbeam.chat import offsets
 from tokenbeam.chat.conversation import Conversation, Rejected
 from tokenbeam.chat.guard import Structure
 from tokenbeam.chat.template import Template
+from tokenbeam.chat.tracing import OUTSIDE
 from tokenbeam.chat.turns import Span, Turns
 from tokenbeam.core.masks import TRAINED, TURN_END
 from tokenbeam.core.ragged import Array, Ragged
@@ -61,12 +62,11 @@ class ChatEncoder:
                 f"{tokenizer.name} has no default among its chat templates ({listed(sources)}). "
                 "Give one with --chat-template FILE."
             )
-        self._guards, self._any_mask = not tokenizer.keeps_special, any_mask
-        self._tokenizer, self._reference_only = (
-            replace(tokenizer, keeps_special=True),
-            reference_only,
-        )
-        self._structure, tokens = Structure(tokenizer), _template_tokens(tokenizer)
+        self._reference_only, self._any_mask = reference_only, any_mask
+        self._guards = not tokenizer.keeps_special
+        self._tokenizer = replace(tokenizer, keeps_special=True)  # for the template's own tokens
+        self._structure = Structure(tokenizer)
+        tokens = _template_tokens(tokenizer)
         self._templates = {}
         for name in sources.keys() & {"default", "tool_use"}:
             template = Template(sources[name], tokens, date)
@@ -128,10 +128,12 @@ class ChatEncoder:
         mask = np.zeros(len(ids.values), np.uint8)
         masks = Ragged(mask, ids.bounds)
         for number, edges in enumerate(offsets.by_lengths(self._tokenizer, strings, ids, spans)):
+            if number in failures:
+                continue
             try:
-                if number not in failures:
-                    edges = self._edges(texts[number], found[number]) if edges is None else edges
-                    _mark(masks[number], edges, spans[number])
+                if edges is None:
+                    edges = self._edges(texts[number], found[number])
+                _mark(masks[number], edges, spans[number])
             except Rejected as rejected:
                 failures[number] = rejected
         sizes = [len(text) if text.isascii() else len(text.encode()) for text in strings]
@@ -140,11 +142,11 @@ class ChatEncoder:
 
 def _mark(mask: Array, edges: Array, spans: list[Span]) -> None:
     """Sets a conversation's flags. A message with several spans ends its turn with the last."""
-    later = None
+    later = None  # the message of the span that follows
     for (first, stop), span in zip(edges.tolist()[::-1], spans[::-1]):
         if first < stop:
             mask[first:stop] = TRAINED
-            if span.message != later or span.message < 0:
+            if span.message != later or span.message == OUTSIDE:
                 mask[stop - 1] = TRAINED | TURN_END
             later = span.message
     mask[-1:] |= TURN_END

@@ -72,6 +72,7 @@ class Structure:
         if not isinstance(value, list):
             return value
         items = list(map(self._deface, value))
+        # A template joins a content's parts, stripped or not, so a token may lie across several.
         parts = [item for item in items if isinstance(item, dict) and type(item.get("text")) is str]
         for number, part in enumerate(parts[:-1]):
             after = [one["text"] for one in parts[number + 1 : number + 32]]

@@ -134,9 +134,7 @@ class Template:
                 raise tracing.Runaway("it makes too long a text")
         except (tracing.Runaway, RecursionError, MemoryError, OverflowError) as error:
             raise TokenbeamError(f"The chat template was stopped, since {error}.") from None
-        except (
-            Exception
-        ) as error:  # a template can fail in any way on messages that it does not fit
+        except Exception as error:  # a template can fail in any way on messages that do not fit it
             detail = f"the chat template rejects it ({str(error)[:300]!r})"
             raise Rejected("template_failed", detail) from None
         events = [(places[chunk], event) for chunk, event in trace.events]

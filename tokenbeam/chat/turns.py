@@ -180,14 +180,11 @@ class Turns:
         unseen = [number for number in range(len(messages)) if number not in printed]
         for number in unseen:
             message = messages[number]
-            if message["role"] == "assistant" and (
-                message.get("content") or message.get("tool_calls")
-            ):
+            says_something = message.get("content") or message.get("tool_calls")
+            if message["role"] == "assistant" and says_something:
                 _give_up("does not print an assistant's message within a loop over the messages")
-        if (
-            unseen == [0] and messages[0]["role"] != "user"
-        ):  # as most templates treat a system message
-            return
+        if unseen == [0] and messages[0]["role"] != "user":
+            return  # most templates print a system message before their loop
         marked = [m | {"content": _SAID} if n in unseen else m for n, m in enumerate(messages)]
         rendered = self._template.render(
             Conversation(marked, conversation.tools, conversation.variables)
