@@ -36,7 +36,8 @@ class Blend(UnitOrigin, kw_only=True):
     manifests: list[Manifest]
     first_sources: list[int]
     shares: list[Share]
-    weighs_later: bool = False  # `train` is read whole, and these two are applied to its parts
+    # If so, `train` is read whole, and `weights` and `max_epochs` are applied to its parts.
+    weighs_later: bool = False
     weights: list[Fraction] | None = None
     max_epochs: Fraction = Fraction(1)
     seed: int = 0
@@ -72,10 +73,12 @@ class Blend(UnitOrigin, kw_only=True):
         """In a mix, a document whose draw is below `limit` is taken once more than the others."""
         unit = self.units[number]
         ingredient, documents, identities = self._documents(number)
-        keys, copies = salted(identities, self.seed), np.ones(len(identities), np.int64)
+        keys = salted(identities, self.seed)
         share = self.shares[unit.share]
-        if share.tokens is not None:
-            copies = share.tokens // share.available + (draws_of(keys) < np.uint64(limit))
+        is_whole = share.tokens is None
+        copies = np.full(len(identities), share.epochs, np.int64)
+        if not is_whole:
+            copies += draws_of(keys) < np.uint64(limit)
         sources, rows, sizes, document_ids = documents.provenance()
         table = provenance(
             len(identities),
@@ -95,8 +98,8 @@ class Blend(UnitOrigin, kw_only=True):
                 provenance=table[chosen],
                 split=share.target,
             )
-            is_whole = share.tokens is None
-            for copy in [batch] if is_whole else _copies(batch, keys[chosen], copies[chosen]):
+            batches = [batch] if is_whole else _copies(batch, keys[chosen], copies[chosen])
+            for copy in batches:
                 yield replace(copy, position=Position(unit=number, number=count))
                 count += 1
         end = Position(unit=number, number=count, progress=unit.weight, ends_unit=True)

@@ -28,9 +28,9 @@ def _quotas(blend: Blend, sampling: Sampling) -> list[Quota]:
         return sampling.quotas
     quotas = []
     for number, share in enumerate(blend.shares):
-        if rest := (share.tokens or 0) % share.available:
+        if share.rest:
             units = [n for n, unit in enumerate(blend.units) if unit.share == number]
-            quotas.append(Quota(units, rest))
+            quotas.append(Quota(units, share.rest))
     return quotas
 
 

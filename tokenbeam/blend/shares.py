@@ -22,6 +22,16 @@ class Share(msgspec.Struct, kw_only=True):
     available: int  # its tokens, with the new dataset's markers
     tokens: int | None = None  # that it gives; None for each document once
 
+    @property
+    def epochs(self) -> int:
+        """How often every one of its documents is taken."""
+        return 1 if self.tokens is None else self.tokens // self.available
+
+    @property
+    def rest(self) -> int:
+        """The tokens that a sample must add to the whole epochs."""
+        return 0 if self.tokens is None else self.tokens % self.available
+
 
 def markers_around(manifest: Manifest, markers: int) -> int:
     """A dataset of conversations has all its markers inside its documents, and gets no more."""

@@ -43,16 +43,17 @@ def _parts(plan: Plan, share: Share) -> list[Part]:
 
 
 def _quotas(job: Job, plan: Plan) -> list[Quota]:
-    rests = ((share, (share.tokens or 0) % share.available) for share in _shares(job, plan))
-    return plan.quotas or [Quota(_parts(plan, share), rest) for share, rest in rests if rest]
+    if plan.quotas:
+        return plan.quotas
+    return [Quota(_parts(plan, share), share.rest) for share in _shares(job, plan) if share.rest]
 
 
 def _tasks(job: Job, plan: Plan) -> Iterator[tuple[Part, int, int]]:
     """Each part, with its whole epochs and the draw below which a document is taken once more."""
     limits = {quota.items[0].ingredient: quota.limit for quota in plan.quotas}
     for share in _shares(job, plan):
-        epochs = (share.tokens or 0) // share.available
-        yield from ((part, epochs, limits.get(share.ingredient, 0)) for part in _parts(plan, share))
+        for part in _parts(plan, share):
+            yield part, share.epochs, limits.get(share.ingredient, 0)
 
 
 def _repeat(job: Job, task: tuple[Part, int, int]) -> tuple[list[Part], int]:
@@ -66,7 +67,7 @@ def _repeat(job: Job, task: tuple[Part, int, int]) -> tuple[list[Part], int]:
         loaded, wanted = LoadedBucket(job, bucket), np.flatnonzero(copies > copy)
         loaded.keep(wanted)
         loaded.entries["key"] = copy_keys(loaded.entries["key"], copies[wanted], copy)
-        if new := rewrite(job, bucket, loaded, ("copy", task[1:], copy)):
+        if new := rewrite(job, bucket, loaded, ("copy", (epochs, limit), copy)):
             written.append(replace(new, ingredient=part.ingredient))
     return written, int(np.count_nonzero(copies == 0))
 
