@@ -5,7 +5,8 @@ The last three share `remote`, and are imported only when an address needs them.
 functions that choose a store by an address's scheme, and repeats what fails through `backoff`. On
 top of those, `stream` reads a file with ranges fetched ahead, and `sink` writes one whole or not at
 all. `payers` knows which buckets may bill the user, and `buckets` reads one's settings.
-`hub_limits` waits out the Hub's quotas, and `hub_token` finds the token for it.
+`hub_limits` waits out the Hub's quotas, and `hub_token` finds the token for it. `hub_http`,
+`gcs_client` and `s3_parts` each serve one store.
 """
 
 from tokenbeam.storage.backoff import retry

@@ -26,7 +26,7 @@ _PASSING = {
 }
 _LOCK = threading.Lock()
 _announced: dict[str, float] = {}
-_relays: list[Callable[[tuple[str, str]], None]] = []
+_forward: Callable[[tuple[str, str]], None] | None = None
 
 
 class Busy(OSError):
@@ -37,7 +37,8 @@ class Busy(OSError):
 
 def relay(forward: Callable[[tuple[str, str]], None]) -> None:
     """Has a worker process hand its announcements to its parent, which says each once for all."""
-    _relays[:] = [forward]
+    global _forward
+    _forward = forward
 
 
 def announce(subject: str, line: str) -> None:
@@ -47,8 +48,8 @@ def announce(subject: str, line: str) -> None:
         if subject in _announced and now - _announced[subject] < QUIET_SECONDS:
             return
         _announced[subject] = now
-    if _relays:
-        _relays[0]((subject, line))
+    if _forward:
+        _forward((subject, line))
     else:
         logging.getLogger("tokenbeam").warning(line)
 

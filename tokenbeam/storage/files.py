@@ -98,9 +98,12 @@ def read_into(uri: str, start: int, buffer: memoryview) -> None:
 def read_all(uri: str) -> bytes | None:
     """A small file's content, or None if there is no such file."""
     file = stat(uri)
-    with contextlib.suppress(FileNotFoundError):
-        return None if file is None else read(uri, 0, file.size)
-    return None
+    if file is None:
+        return None
+    try:
+        return read(uri, 0, file.size)
+    except FileNotFoundError:  # it was deleted meanwhile
+        return None
 
 
 def delete(uris: Sequence[str]) -> None:

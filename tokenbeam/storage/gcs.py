@@ -180,7 +180,7 @@ class GcsStore(Store):
             for uri, reply in zip(left, batch._responses, strict=True)
             if not reply.ok and reply.status_code != 404
         }
-        left[:] = failed
+        left[:] = failed.keys()
         if left:
             status = failed[left[0]]
             raise http_error(status, f"deleting was answered with {status}", left[0])

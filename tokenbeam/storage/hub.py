@@ -6,7 +6,7 @@ import functools
 import http.client
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 from huggingface_hub import HfApi, hf_hub_url
@@ -43,9 +43,15 @@ _MOST_HANDED_ON = 500  # each may cost a call, of the 3,000 that are allowed wit
 T = TypeVar("T")
 Reply = tuple[Any, Iterator[bytes]]
 
-# The Hub counts calls to /resolve/, and redirects them to a signed address on another host, which
-# counts nothing. By file, these are such addresses, and whether each was given without a token.
-_ADDRESSES: dict[str, tuple[str, bool]] = {}
+
+class _Address(NamedTuple):
+    """The Hub counts calls to /resolve/, and redirects them to a host that counts nothing."""
+
+    url: str  # signed, on that host
+    is_public: bool  # it was given without a token
+
+
+_ADDRESSES: dict[str, _Address] = {}  # by file
 
 
 @contextlib.contextmanager
@@ -132,9 +138,9 @@ def is_public(uri: str) -> bool:
 
 
 def _public_address(uri: str) -> str | None:
-    address, is_anonymous = _ADDRESSES.get(uri, ("", False))
-    if is_anonymous:
-        return address
+    known = _ADDRESSES.get(uri)
+    if known and known.is_public:
+        return known.url
     with contextlib.suppress(*CONNECTION_ERRORS), contextlib.ExitStack() as stack:
         if isinstance(found := _resolve("HEAD", uri, {}, stack), str):
             return found
@@ -151,7 +157,7 @@ def public_addresses(uris: Sequence[str]) -> dict[str, str]:
 
 
 def receive_address(uri: str, address: str) -> None:
-    _ADDRESSES.setdefault(uri, (address, True))
+    _ADDRESSES.setdefault(uri, _Address(address, is_public=True))
 
 
 class HubStore(Store):
@@ -189,15 +195,15 @@ class HubStore(Store):
         refused = None
         while True:
             with self._resolving.setdefault(uri, threading.Lock()):
-                is_new = uri not in _ADDRESSES or _ADDRESSES[uri][0] == refused
+                is_new = uri not in _ADDRESSES or _ADDRESSES[uri].url == refused
                 if is_new:
                     headers = build_hf_headers(token=token(), headers=wanted)
                     found = _resolve("GET", uri, headers, stack)
                     if not isinstance(found, str):
                         hf_raise_for_status(found[0])
                         return found
-                    _ADDRESSES[uri] = (found, "authorization" not in headers)
-                address = _ADDRESSES[uri][0]
+                    _ADDRESSES[uri] = _Address(found, is_public="authorization" not in headers)
+                address = _ADDRESSES[uri].url
             reply, body = stack.enter_context(request("GET", address, wanted, follow=True))
             status = reply.status_code
             if status < 300:
