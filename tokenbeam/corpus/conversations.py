@@ -53,10 +53,10 @@ def _messages(record: Record, field: str) -> list[Message]:
 def _side(record: Record, field: str, role: str, has_types: bool) -> list[Message]:
     """A prompt or a completion. In a file without types, a list of messages is JSON text."""
     value = record[field]
-    if not isinstance(value, str):
-        return _messages(record, field)
-    if has_types or not (value.lstrip().startswith("[") and '"role"' in value):
-        return [_said(role, value, field)]
+    if isinstance(value, str):
+        is_json = not has_types and value.lstrip().startswith("[") and '"role"' in value
+        if not is_json:
+            return [_said(role, value, field)]
     return _messages(record, field)
 
 
@@ -109,9 +109,8 @@ class ChatLayouts:
             if record[fields[0]] is not None and record[fields[-1]] is not None
         ]
         if len(found) > 1:  # a table's cells for the other layouts may be empty, and not null
-            found = [name for name in found if all(map(record.get, self._layouts[name]))] or found[
-                :1
-            ]
+            filled = [name for name in found if all(map(record.get, self._layouts[name]))]
+            found = filled or found[:1]
         if len(found) > 1:
             raise Rejected(
                 "two_layouts",

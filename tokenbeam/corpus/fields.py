@@ -22,7 +22,9 @@ def check_first_records(file: File, reading: Reading) -> None:
     scan = scan_of(file, reading)
     if not scan.type.has_fields and not reading.chat:
         return
-    scan.peeks, scan.names = True, {} if reading.chat else None
+    scan.peeks = True
+    if reading.chat:
+        scan.names = {}
     blocks = records_of(scan) if reading.chat else scan.type.read(scan)
     with contextlib.closing(blocks) as reader:  # type: ignore[type-var]
         texts, *others = next(reader, Records([[]], (), (), 0)).columns
@@ -30,10 +32,9 @@ def check_first_records(file: File, reading: Reading) -> None:
     if texts and lack_text and reading.template is None:
         seen = f", and the records have: {listed(map(repr, scan.names), 30)}" if scan.names else ""
         raise TokenbeamError(f"{file.uri}: {texts[0].detail}{seen}. Give --text-field.")
+    has_documents = any(isinstance(text, str | Conversation) for text in texts)
     for field, values in zip(reading.extra_fields, others):
-        if any(isinstance(text, str | Conversation) for text in texts) and all(
-            v is None for v in values
-        ):
+        if has_documents and all(value is None for value in values):
             raise TokenbeamError(f"{file.uri}: its first records have no field {field!r}.")
 
 

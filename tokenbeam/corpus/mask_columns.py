@@ -54,7 +54,8 @@ def _numbers(name: str, column: pa.Array) -> Ragged:
 
 def _flags(name: str, column: pa.Array, ids: Ragged, counts: Array) -> Array:
     """A column as a bool for each token. Only values that `counts` marks must make sense."""
-    numbers, advice = _numbers(name, column), _DROP if name in _LOSSES else "Mend or remove it"
+    numbers = _numbers(name, column)
+    advice = _DROP if name in _LOSSES else "Mend or remove it"
     is_given = from_arrow(column.is_valid().cast(pa.uint8())) > 0
     is_uneven = is_given & (numbers.lengths != ids.lengths)
     _refuse(is_uneven, np.arange(len(ids)), name, f"is not as long as the ids. {advice}")
@@ -104,6 +105,7 @@ def _trained(
     """The first column that tells which tokens are trained, and what it tells."""
     first = None
     for name in filter(columns.__contains__, _LOSSES):
+        # Beside `seq_start_id`, each entry of `loss_mask` is about the token that follows it.
         is_shifted = name == "loss_mask" and "seq_start_id" in columns
         try:
             counts = np.roll(is_target, -1) if is_shifted else is_target

@@ -105,7 +105,7 @@ class IdsBatcher:
         if id_field and (long := long_ids(fields[id_field])):
             raise TokenbeamError(f"{uri}, record {rows[long[0]]:,}: {LONG_ID.detail}.")
         places = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        identities = scramble(rows | places << _PLACE_AT) ^ np.uint64(salt)
+        identities = scramble(rows | (places << _PLACE_AT)) ^ np.uint64(salt)
         table = provenance(len(ids), source=source, row=rows, place=rows, identity=identities)
         batch = Tokens(
             ids=ids,

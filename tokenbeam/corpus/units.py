@@ -28,7 +28,7 @@ class FileUnit(Unit, kw_only=True):
     sources: list[int]
     start: int = 0
     stop: int | None = None
-    stripe: tuple[int, int, int] = (0, 1, 1)
+    stripe: tuple[int, int, int] = (0, 1, 1)  # the number, count and size of a `Stripe`
 
 
 def type_of(file: File, reading: Reading) -> tuple[FileType, str | None]:

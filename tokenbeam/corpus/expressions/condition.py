@@ -151,7 +151,11 @@ def _among(node: Node) -> Evaluate:
     subject, items = evaluator(node.this), [evaluator(item) for item in node.expressions]
     constants = [constant(item) for item in node.expressions]
     kinds, listed = set(map(type, constants)), set(constants)
-    comparable = (str, Cell) if kinds == {str} else (int, float) if kinds <= {int, float} else ()
+    comparable: tuple[type, ...] = ()  # the types of value that equal a constant only as they are
+    if kinds == {str}:
+        comparable = (str, Cell)
+    elif kinds <= {int, float}:
+        comparable = (int, float)
 
     def evaluate(record: Mapping[str, Any]) -> Any:
         value = subject(record)
@@ -191,6 +195,18 @@ def _cast(node: Node) -> Evaluate:
     return _operation(or_null if isinstance(node, exp.TryCast) else convert, node.this)
 
 
+def _coalesce(node: Node) -> Evaluate:
+    choices = [evaluator(part) for part in (node.this, *node.expressions)]
+
+    def evaluate(record: Mapping[str, Any]) -> Any:
+        for choice in choices:
+            if (value := choice(record)) is not None:
+                return value
+        return None
+
+    return evaluate
+
+
 def evaluator(node: Node) -> Evaluate:
     kind = type(node)
     if name := field_name(node):
@@ -217,8 +233,7 @@ def evaluator(node: Node) -> Evaluate:
     if kind in (exp.Cast, exp.TryCast):
         return _cast(node)
     if kind is exp.Coalesce:
-        choices = [evaluator(part) for part in (node.this, *node.expressions)]
-        return lambda record: next((v for one in choices if (v := one(record)) is not None), None)
+        return _coalesce(node)
     if kind in (exp.Like, exp.ILike):
         return _operation(_like(node), node.this)
     if kind is exp.Escape and isinstance(node.this, exp.Like | exp.ILike):

@@ -28,7 +28,10 @@ Chunks = dict[str, pq.ColumnChunkMetaData]
 
 
 def _extremes(chunk: pq.ColumnChunkMetaData | None) -> list[Any] | None:
-    """Bounds on a column's values, if it has any, and then None if some may be null."""
+    """A column's least and greatest value, then None if it may hold nulls.
+
+    A column of nothing but nulls gives `[None]`. Without usable statistics there is no list.
+    """
     stats = chunk.statistics if chunk else None
     if chunk is None or stats is None:
         return None

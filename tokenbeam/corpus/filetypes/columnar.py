@@ -148,11 +148,10 @@ def _parquet_batches(scan: Scan) -> Slices:
             if not chunks:
                 scan.rule_out(first, first + rows)
                 continue
+            start, stop = _extent(chunks[0])
             done = 0
             for batch in _row_group(parquet, number, names):
-                scan.position = (
-                    _extent(chunks[0])[0] + chunks[0].total_compressed_size * done // rows
-                )
+                scan.position = start + (stop - start) * done // rows
                 yield first + done, _columns(batch, paths)
                 done += len(batch)
             if done != rows:
@@ -170,7 +169,8 @@ def _arrow_batches(scan: Scan) -> Slices:
         reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
         paths = _paths(reader.schema, scan)
         before = 0
-        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+        for batch in batches:
             scan.position = stream.tell()
             columns = _columns(batch, paths)
             for column in columns:  # offsets are used as they stand in the file

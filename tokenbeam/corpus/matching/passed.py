@@ -17,9 +17,9 @@ def list_passed_over(entries: list[Entry]) -> list[PassedOver]:
     unread = {entry.uri: entry for entry in entries if entry.uri not in read}
     for uri, entry in list(unread.items()):
         if entry.reason == DATASET and any(other.startswith(uri) for other in read):
-            unread[uri + MANIFEST] = passed(
-                uri + MANIFEST, entry.root, f"{DATASET}, with its files"
-            )
+            # Other files in its folder are read, so its manifest is named in the folder's place.
+            manifest = uri + MANIFEST
+            unread[manifest] = passed(manifest, entry.root, f"{DATASET}, with its files")
             del unread[uri]
     if not unread:
         return []

@@ -73,6 +73,7 @@ def follow_saved_lists(entries: list[Entry]) -> None:
     for folder in saved:
         siblings[parent(folder)].append(folder)
     for above, members in siblings.items():
+        # The inputs take in several of its splits, or name the folder above them.
         is_whole = len(members) > 1 or len(folders[members[0]][0].root) <= len(above)
         if is_whole and (listing := _read(f"{above}/dataset_dict.json", _DatasetDict)):
             for folder in members:
@@ -90,10 +91,10 @@ def _follow_state(folder: str, files: list[Entry]) -> bool:
     else:
         current = {file.filename for file in state.files}
         reason = "not listed in its folder's state.json"
-        if is_swept and (
-            missing := [n for n in sorted(current - names) if not storage.stat(f"{folder}/{n}")]
-        ):
-            raise TokenbeamError(f"{folder}/state.json lists missing files: {listed(missing)}.")
+        if is_swept:
+            missing = [n for n in sorted(current - names) if not storage.stat(f"{folder}/{n}")]
+            if missing:
+                raise TokenbeamError(f"{folder}/state.json lists missing files: {listed(missing)}.")
     if is_swept or current & names:  # or else the other files were asked for on their own
         for entry in files:
             if base_name(entry.uri) not in current:
