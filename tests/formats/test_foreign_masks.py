@@ -100,3 +100,35 @@ def test_our_own_plain_parquet_stays_plain(corpus, tmp_path, out):
     )
     assert (made.options.train_on, made.format_version) == (None, 1)
     assert documents(out) == expected
+
+
+@pytest.mark.parametrize(
+    ("columns", "longer"),
+    [
+        ({}, {"input_ids": [[5, 6, 7, 8, 12], IDS[1]]}),
+        ({}, {"input_ids": [[12, 5, 6, 7, 8], IDS[1]]}),
+        (
+            {"attention_mask": [[1, 1, 0, 0], [0, 1, 1]]},
+            {"attention_mask": [[1, 1, 1, 0], [1] * 3]},
+        ),
+        ({"input_ids": PACK, "seq_lengths": [[4, 3]]}, {"seq_lengths": [[7]]}),
+        ({"input_ids": PACK, "seq_start_id": [[0, 4]]}, {"seq_start_id": [[0]]}),
+    ],
+)
+@pytest.mark.parametrize("markers", ["none", "both"])
+def test_verify_finds_a_document_with_less_than_its_source(
+    convert, tmp_path, out, columns, longer, markers
+):
+    convert(columns, markers=markers)
+    assert tokenbeam.verify(out, against_source=True).compared_with_source
+    pq.write_table(pa.table({"input_ids": IDS} | columns | longer), tmp_path / "a.parquet")
+    with pytest.raises(tokenbeam.TokenbeamError, match="differs from row 1 "):
+        tokenbeam.verify(out, against_source=True)
+
+
+def test_verify_allows_for_conversations_that_were_cut(convert, tmp_path, out):
+    columns = {"input_ids": [[5, 6, 7, 8, 9, 10]], "completion_mask": [[0, 1, 1, 0, 1, 1]]}
+    assert convert(columns, seq_len=4, too_long="cut").cut == 1
+    tokenbeam.convert(out, tmp_path / "again")
+    for folder in (out, tmp_path / "again"):
+        assert tokenbeam.verify(folder, against_source=True).compared_with_source == 1

@@ -2,7 +2,8 @@
 
 import functools
 import random
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tokenbeam.core.manifest import Manifest, Source, find_manifest, read_source
 from tokenbeam.core.ragged import Array, from_arrow
 from tokenbeam.corpus.batcher import repaired, repaired_conversation
 from tokenbeam.corpus.filetypes import records_of
+from tokenbeam.corpus.filetypes.scan import Scan
+from tokenbeam.corpus.pretokenized import IdsBatcher, MaskUse
 from tokenbeam.corpus.units import scan_of
 from tokenbeam.dataset.reader import Dataset, dataset_tokenizer
 from tokenbeam.errors import TokenbeamError
@@ -65,19 +68,41 @@ def _sample(dataset: Dataset, size: int, chance: random.Random) -> dict[int, dic
     return sample
 
 
-def _originals(manifest: Manifest, source: Source, rows: set[int]) -> Iterator[tuple[int, object]]:
-    """Each of these rows of a source, with what it holds as its text."""
-    uri = source.file(manifest.inputs).uri
+def _texts(scan: Scan, rows: set[int]) -> dict[int, object]:
+    found, last = {}, max(rows)
+    for records in records_of(scan):
+        found |= {row: text for row, text in zip(records.rows, records.columns[0]) if row in rows}
+        if records.rows and records.rows[-1] >= last:
+            break
+    return found
+
+
+def _sequences(scan: Scan, rows: set[int], vocab_size: int) -> dict[int, list[Array]]:
+    """Each row of ids whole, unless the file's columns say that it is padded or packed."""
+    batcher = IdsBatcher(scan.reading, vocab_size)
+    batcher.masks = MaskUse(are_dropped=True)
+    found, last = defaultdict(list), max(rows)
+    for before, columns in batcher.blocks(scan):
+        sequences = batcher.sequences((before, columns), scan)
+        for number, row in enumerate((before + 1 + sequences.rows).tolist()):
+            if row in rows:
+                found[row].append(sequences.ids[number].copy())  # a view would keep the block
+        if before + len(columns[0]) >= last:
+            break
+    return found
+
+
+def _originals(manifest: Manifest, source: Source, rows: set[int]) -> Mapping[int, object]:
+    """What each of these rows holds: a text, a conversation, or a list of sequences of ids."""
+    uri, reading = source.file(manifest.inputs).uri, manifest.inputs[source.input].reading
     file = storage.stat(uri)
     if file is None:
         raise TokenbeamError(f"The source {uri} is no longer there.")
-    last = max(rows)
-    for records in records_of(scan_of(file, manifest.inputs[source.input].reading)):
-        for row, text in zip(records.rows, records.columns[0]):
-            if row in rows:
-                yield row, text
-        if records.rows and records.rows[-1] >= last:
-            return
+    texts = _texts(scan_of(file, reading), rows)
+    # The manifest does not say which inputs were ids, so their content must.
+    if any(isinstance(text, list) for text in texts.values()):
+        return _sequences(scan_of(file, reading), rows, manifest.tokenizer.vocab_size)
+    return texts
 
 
 def _tokenizer_of(source: Source, dataset: Dataset) -> FrozenTokenizer:
@@ -96,21 +121,23 @@ def _is_text(ids: Array, text_ids: Array, manifest: Manifest) -> bool:
         return np.array_equal(ids[before : len(ids) - after], text_ids)
     # Among conversations, a plain document has its markers inside it.
     info, text = manifest.tokenizer, text_ids.tolist()
+    befores: list[list[int | None]] = [[], [info.bos_id], [info.eos_id]]
     afters: list[list[int | None]] = [[], [info.eos_id]]
-    befores = [*afters, [info.bos_id]]
     return any(ids.tolist() == [*before, *text, *after] for before in befores for after in afters)
-
-
-def _is_from_row(ids: Array, row: Array, manifest: Manifest) -> bool:
-    """A row of ids from elsewhere may have had padding, or have been a pack of several."""
-    before, after = manifest.marker_counts
-    own = ids[before : len(ids) - after].astype(np.uint32)
-    return _is_text(ids, row, manifest) or own.tobytes() in row.tobytes()
 
 
 def _is_conversation(ids: Array, whole: Array | None, manifest: Manifest) -> bool:
     may_be_cut = manifest.cut or manifest.datasets
     return whole is not None and np.array_equal(ids, whole[: len(ids)] if may_be_cut else whole)
+
+
+def _is_from_row(ids: Array, sequences: list[Array], manifest: Manifest) -> bool:
+    """Whether it is one of the sequences. Those that have a mask are conversations."""
+    if any(_is_text(ids, one, manifest) for one in sequences):
+        return True
+    if not manifest.options.train_on:
+        return False
+    return any(_is_conversation(ids, one, manifest) for one in sequences)
 
 
 def compare_with_sources(folder: str, manifest: Manifest, size: int) -> tuple[int, list[str]]:
@@ -126,7 +153,7 @@ def compare_with_sources(folder: str, manifest: Manifest, size: int) -> tuple[in
     count, problems = 0, []
     for dataset in datasets:
         for number, documents in _sample(dataset, size, random.Random()).items():
-            originals = dict(_originals(manifest, sources[number], set(documents)))
+            originals = _originals(manifest, sources[number], set(documents))
             input = manifest.inputs[sources[number].input]
             if input.reading.chat:
                 chat = chat_reference_for(_tokenizer_of(sources[number], dataset), input.encoding)
@@ -138,7 +165,7 @@ def compare_with_sources(folder: str, manifest: Manifest, size: int) -> tuple[in
                     whole = chat.ids(repaired_conversation(original)[0])
                     is_same = _is_conversation(ids, whole, manifest)
                 elif isinstance(original, list):
-                    is_same = _is_from_row(ids, np.array(original, np.uint32), manifest)
+                    is_same = _is_from_row(ids, original, manifest)
                 elif isinstance(original, str):
                     text_ids = reference_for(input.encoding).encode([repaired(original)]).values
                     is_same = _is_text(ids, text_ids, manifest)
