@@ -10,7 +10,7 @@ from tokenbeam.chat.batch import engine_for
 from tokenbeam.core.counts import Counts, Totals
 from tokenbeam.core.manifest import to_json
 from tokenbeam.core.options import Encoding, Layout
-from tokenbeam.errors import TokenbeamError, UsageError
+from tokenbeam.errors import TokenbeamError
 from tokenbeam.pipelines.keywords import (
     CountOptions,
     Path,
@@ -34,7 +34,7 @@ from tokenbeam.pipelines.request import (
 from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.pipelines.runners.sizing import reading_cost
 from tokenbeam.pipelines.texts import tokens_of
-from tokenbeam.writer.job import markers_for, splits_of
+from tokenbeam.writer.job import among_conversations, markers_for, splits_of
 
 
 @overload
@@ -73,7 +73,7 @@ class _CountsFile(msgspec.Struct):
 
 
 def _check_target(uri: str) -> None:
-    """Only earlier counts may be replaced."""
+    """Only earlier counts may be replaced. It is read whole, lest anything have been appended."""
     file = storage.stat(uri)
     if file is None and storage.walk(uri, 1):
         raise TokenbeamError(f"The output {uri} is a folder. Name a file.")
@@ -107,10 +107,8 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
     tokenizer = tokenizer_from(options, corpus, layout)
     markers = markers_for(layout, tokenizer)
     if layout.train_on:
-        if layout.markers not in ("auto", "none"):
-            raise UsageError("A conversation has its template's markers, so leave out --markers.")
-        markers = msgspec.structs.replace(markers, mode="none")
-    splits_of(corpus, layout)
+        markers = among_conversations(markers, corpus, layout)
+    splits_of(corpus, layout)  # refuses a --val-fraction that cannot apply
     cost = reading_cost(corpus.weight, len(corpus.units))
     if options.get("dry_run"):
         preview = make_preview(

@@ -53,6 +53,14 @@ def markers_for(layout: Layout, tokenizer: FrozenTokenizer) -> Markers:
     return choose_markers(tokenizer, mode, layout.bos_token, layout.eos_token)
 
 
+def among_conversations(markers: Markers, origin: Origin, layout: Layout) -> Markers:
+    """None are added to conversations. --markers is for any plain documents that join them."""
+    may_have_plain = isinstance(origin, Collection) or len(origin.ingredients) > 1
+    if layout.markers not in ("auto", "none") and not may_have_plain:
+        raise UsageError("A conversation has its template's markers, so leave out --markers.")
+    return msgspec.structs.replace(markers, mode="none")
+
+
 def splits_of(origin: Origin, layout: Layout) -> list[str]:
     if layout.val_fraction and "val" in origin.splits:
         raise UsageError(
@@ -66,7 +74,7 @@ def splits_of(origin: Origin, layout: Layout) -> list[str]:
     return in_order([*origin.splits, "val"] if layout.val_fraction else origin.splits)
 
 
-def _check_conversations(origin: Origin, layout: Layout) -> None:
+def _check_mask(layout: Layout) -> None:
     format = get_format(layout.format)
     if layout.is_masked and not format.takes_mask:
         able = listed(name for name, other in FORMATS.items() if other.takes_mask)
@@ -74,9 +82,6 @@ def _check_conversations(origin: Origin, layout: Layout) -> None:
             f"{format.trainer} reads no mask, so it would train on the prompts too. Choose another "
             f"--format ({able}), or pass --train-on all."
         )
-    is_one_kind = not (isinstance(origin, Collection) or len(origin.ingredients) > 1)
-    if is_one_kind and layout.markers not in ("auto", "none"):
-        raise UsageError("A conversation has its template's markers, so leave out --markers.")
 
 
 class Job(msgspec.Struct, kw_only=True):
@@ -154,8 +159,8 @@ def make_job(
     splits, plain_markers = splits_of(origin, layout), markers_for(layout, tokenizer)
     markers = plain_markers
     if layout.train_on:
-        _check_conversations(origin, layout)
-        markers = msgspec.structs.replace(plain_markers, mode="none")
+        _check_mask(layout)
+        markers = among_conversations(plain_markers, origin, layout)
     get_format(layout.format).check(layout, tokenizer.vocab_size, splits)
     pad = None
     if layout.pad_token is not None:
