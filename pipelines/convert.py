@@ -10,23 +10,11 @@ from tokenbeam.core.manifest import Manifest, find_manifest
 from tokenbeam.core.options import Layout
 from tokenbeam.corpus.pretokenized import settle_masks
 from tokenbeam.errors import UsageError
-from tokenbeam.pipelines.keywords import (
-    ConvertOptions,
-    Files,
-    Path,
-    Paths,
-    keywords_of,
-)
+from tokenbeam.pipelines.keywords import ConvertOptions, Files, Path, Paths, keywords_of
+from tokenbeam.pipelines.loading import corpus_from
 from tokenbeam.pipelines.outcomes import Written, result_of
 from tokenbeam.pipelines.preview import Preview
-from tokenbeam.pipelines.request import (
-    Options,
-    as_inputs,
-    as_path,
-    checked,
-    corpus_from,
-    struct_from,
-)
+from tokenbeam.pipelines.request import Options, as_inputs, as_path, checked, struct_from
 from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.pipelines.writing import Run, write_blend
 from tokenbeam.storage.addresses import on_hub

@@ -11,11 +11,8 @@ from tokenbeam.core.counts import Counts, Totals
 from tokenbeam.core.manifest import to_json
 from tokenbeam.core.options import Encoding, Layout
 from tokenbeam.errors import TokenbeamError
-from tokenbeam.pipelines.keywords import (
-    CountOptions,
-    Path,
-    Paths,
-)
+from tokenbeam.pipelines.keywords import CountOptions, Path, Paths
+from tokenbeam.pipelines.loading import benchmarks_from, corpus_from, tokenizer_from
 from tokenbeam.pipelines.outcomes import Counted, result_of, with_exact_engine
 from tokenbeam.pipelines.preview import Preview, make_preview
 from tokenbeam.pipelines.progress import Progress
@@ -23,13 +20,10 @@ from tokenbeam.pipelines.request import (
     Options,
     as_inputs,
     as_path,
-    benchmarks_from,
     checked,
     choosing_from,
-    corpus_from,
     launcher_from,
     struct_from,
-    tokenizer_from,
 )
 from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.pipelines.runners.sizing import reading_cost

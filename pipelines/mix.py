@@ -6,18 +6,10 @@ from typing import Any, Unpack, overload
 
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.errors import UsageError
-from tokenbeam.pipelines.keywords import (
-    MixOptions,
-    Path,
-    Ratio,
-)
+from tokenbeam.pipelines.keywords import MixOptions, Path, Ratio
 from tokenbeam.pipelines.outcomes import Written, result_of
 from tokenbeam.pipelines.preview import Preview
-from tokenbeam.pipelines.request import (
-    as_path,
-    as_ratio,
-    checked,
-)
+from tokenbeam.pipelines.request import as_path, as_ratio, checked
 from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.pipelines.writing import write_blend
 

@@ -5,23 +5,11 @@ from typing import Any, Unpack, overload
 
 from tokenbeam.core.manifest import Manifest
 from tokenbeam.core.options import Layout
-from tokenbeam.pipelines.keywords import (
-    Path,
-    Paths,
-    TokenizeOptions,
-)
+from tokenbeam.pipelines.keywords import Path, Paths, TokenizeOptions
+from tokenbeam.pipelines.loading import benchmarks_from, corpus_from, tokenizer_from
 from tokenbeam.pipelines.outcomes import Written, result_of, with_exact_engine
 from tokenbeam.pipelines.preview import Preview
-from tokenbeam.pipelines.request import (
-    Options,
-    as_inputs,
-    as_path,
-    benchmarks_from,
-    checked,
-    corpus_from,
-    struct_from,
-    tokenizer_from,
-)
+from tokenbeam.pipelines.request import Options, as_inputs, as_path, checked, struct_from
 from tokenbeam.pipelines.runners.launcher import Submitted
 from tokenbeam.pipelines.writing import Run
 

@@ -132,7 +132,7 @@ def build(source, output, workers=2, unit_bytes=None, **options):
     def cut_as_asked(*args, **settings):
         return find_corpus(*args, **settings | {"workers": workers, "unit_bytes": unit_bytes})
 
-    with mock.patch("tokenbeam.pipelines.request.find_corpus", cut_as_asked):
+    with mock.patch("tokenbeam.pipelines.loading.find_corpus", cut_as_asked):
         return tokenbeam.tokenize(
             source, output, tokenizer=small_tokenizer(), workers=1, quiet=True, **options
         )
