@@ -3,7 +3,12 @@
 The functions' keywords, their checks, the command line's flags and the wording of messages all
 come from here. To add an option, give it a line in one of these groups and a row in
 docs/commands.md. If a struct in `core/options.py` has a field of its name, the value arrives there.
+
+Annotations are evaluated only for the job that runs, so `verify` starts without importing the
+readers and tokenizers that the other jobs' flags name.
 """
+
+from __future__ import annotations
 
 import functools
 import os
@@ -13,7 +18,6 @@ from fractions import Fraction
 from typing import Annotated, Any, NamedTuple, TypedDict, get_args, get_type_hints
 
 from tokenbeam.core import options
-from tokenbeam.corpus.filetypes import FILE_TYPES
 from tokenbeam.formats import FORMATS
 
 Path = str | os.PathLike[str]
@@ -29,6 +33,18 @@ class Flag:
     metavar: str | None = None
     choices: Sequence[str] | None = None
     name: str | None = None  # where it is not the keyword with dashes
+
+
+def _file_types() -> tuple[str, ...]:
+    from tokenbeam.corpus.filetypes import FILE_TYPES
+
+    return tuple(FILE_TYPES)
+
+
+def _tokenizer_help() -> str:
+    from tokenbeam.tokenizer.resolve import DEFAULT
+
+    return f"a Hub id[@revision], folder, tokenizer.json or tiktoken encoding ({DEFAULT})"
 
 
 class Files(TypedDict, total=False):
@@ -53,7 +69,7 @@ class Files(TypedDict, total=False):
         ),
     ]
     file_type: Annotated[
-        str | None, Flag("the type of every file, whatever its name", choices=tuple(FILE_TYPES))
+        str | None, Flag("the type of every file, whatever its name", choices=_file_types())
     ]
 
 
@@ -106,12 +122,7 @@ class Deduplicating(TypedDict, total=False):
 
 
 class Tokenizing(TypedDict, total=False):
-    tokenizer: Annotated[
-        Any,  # from Python, also a tokenizer object
-        Flag(
-            "a Hub id[@revision], folder, tokenizer.json or tiktoken encoding ({default})", "NAME"
-        ),
-    ]
+    tokenizer: Annotated[Any, Flag(_tokenizer_help(), "NAME")]  # from Python, also an object
     engine: Annotated[
         str, Flag("the fastest exact one, or the reference (auto)", choices=options.ENGINES)
     ]

@@ -9,7 +9,6 @@ from tokenbeam import storage
 from tokenbeam.core.manifest import read_manifest
 from tokenbeam.dataset.verify import CHECK_SHARDS, check_dataset, refuse_damage
 from tokenbeam.pipelines.keywords import Path, VerifyOptions
-from tokenbeam.pipelines.progress import Progress
 from tokenbeam.pipelines.request import as_path, checked, launcher_from
 
 _RECHECKED = 200  # documents of each split
@@ -54,11 +53,14 @@ def run(place: Path, given: Mapping[str, Any]) -> Verified:
         check = RunPass(CHECK_SHARDS, Shipped({folder: manifest}, pipeline), parallel=True)
         return start(pipeline, folder) | check
 
-    stages = {"verify": ("Verifying", sum(shard.tokens for shard in shards))}
-    if sum(shard.tokens for shard in shards) <= _SMALL and not options.get("beam_args"):
+    tokens = sum(shard.tokens for shard in shards)
+    if tokens <= _SMALL and not options.get("beam_args"):
         problems += CHECK_SHARDS.run({folder: manifest}, folder)
     else:
-        problems += launcher.run(build, len(shards), Progress(stages, options.get("quiet", False)))
+        from tokenbeam.pipelines.progress import Progress  # tqdm is slow to import
+
+        progress = Progress({"verify": ("Verifying", tokens)}, options.get("quiet", False))
+        problems += launcher.run(build, len(shards), progress)
     rechecked = 0
     if options.get("against_source") and not problems:
         from tokenbeam.tools.compare import compare_with_sources

@@ -11,7 +11,6 @@ from tokenbeam import storage
 from tokenbeam.core.manifest import MANIFEST
 from tokenbeam.errors import UsageError
 from tokenbeam.pipelines import keywords
-from tokenbeam.tokenizer.resolve import DEFAULT
 from tokenbeam.version import VERSION
 
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
@@ -93,7 +92,7 @@ _READERS: dict[Any, Callable[[str], object]] = {
     float | None: float,
     keywords.Ratio: ratio,
 }
-_HELP_WORDS = {"field": "text", "markers": "auto", "default": DEFAULT}
+_HELP_WORDS = {"field": "text", "markers": "auto"}
 _HELP_WORDS_OF = {
     "convert": {"field": "input_ids", "markers": "as the source has"},
     "mix": {"markers": "as the sources have"},

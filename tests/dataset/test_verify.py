@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -171,3 +173,11 @@ def test_any_changed_link_or_length_is_found(cli, corpus, out, packing):
         (out / INDEX).write_bytes(data) if data else pq.write_table(index.drop("next"), out / INDEX)
         reseal(out, INDEX)
         assert INDEX in cli("verify", out, status=1).err
+
+
+def test_a_small_dataset_is_verified_without_the_code_that_makes_one(dataset):
+    script = "import sys; from tokenbeam.pipelines.cli.main import main; "
+    script += f"assert main(['verify', {str(dataset)!r}]) == 0; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not modules & {"apache_beam", "pyarrow.compute", "tokenizers", "tqdm", "yaml"}
+    assert not modules & {"tokenbeam.corpus", "tokenbeam.select", "tokenbeam.writer"}
