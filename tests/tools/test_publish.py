@@ -22,6 +22,7 @@ from tests.support import (
     token_files,
     write,
 )
+from tests.writer.test_masks import make_turns, write_talks
 from tokenbeam.formats import FORMATS
 
 
@@ -141,6 +142,15 @@ def test_what_is_there_is_not_replaced_or_exposed_unasked(cli, hub, corpus, tmp_
     ]
     monkeypatch.delenv("HF_TOKEN")
     assert "hf auth login" in cli("publish", tmp_path / "new", "org/other", status=1).err
+
+
+def test_a_replaced_dataset_leaves_no_masks_behind(cli, hub, corpus, tmp_path):
+    write_talks(make_turns(20, 0), tmp_path / "old", train_on="assistant")
+    build(corpus, tmp_path / "new")
+    cli("publish", tmp_path / "old", "org/set")
+    cli("publish", tmp_path / "new", "org/set", "--overwrite")
+    cli("publish", tmp_path / "new", "org/fresh")
+    assert set(hub.repos["org/set"].files) == set(hub.repos["org/fresh"].files)
 
 
 def test_damage_is_not_published(cli, hub, corpus, out):

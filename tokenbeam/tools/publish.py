@@ -86,6 +86,7 @@ def _take_over(repo: Repository, manifest: Manifest, overwrite: bool) -> None:
             "--overwrite to replace that dataset."
         )
     old = {path for path in repo.files if path == MANIFEST or "-remainder." in path}
+    old |= {path for path in repo.files if path.startswith("index/") and path.endswith(".mask")}
     for format in FORMATS:
         old |= ownership.claimed_by_trainer(format, repo.files)
     text = card(manifest, repo.name).encode()
