@@ -67,7 +67,7 @@ class _CountsFile(msgspec.Struct):
 
 
 def _check_target(uri: str) -> None:
-    """Only earlier counts may be replaced. It is read whole, lest anything have been appended."""
+    """Only earlier counts may be replaced. All is read, since more may have been appended."""
     file = storage.stat(uri)
     if file is None and storage.walk(uri, 1):
         raise TokenbeamError(f"The output {uri} is a folder. Name a file.")
@@ -105,9 +105,7 @@ def _count(inputs: list[str], target: str | None, options: Options) -> Counted |
     splits_of(corpus, layout)  # refuses a --val-fraction that cannot apply
     cost = reading_cost(corpus.weight, len(corpus.units))
     if options.get("dry_run"):
-        preview = make_preview(
-            corpus, tokenizer, markers, is_text=True, settings=(encoding, layout)
-        )
+        preview = make_preview(corpus, tokenizer, markers, encoding, layout, is_text=True)
         preview.dataflow = launcher.plan(cost)
         return preview
     launcher.check_origin(corpus)

@@ -1,5 +1,6 @@
 """What a dry run finds out."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -124,20 +125,24 @@ class _ChatSample:
 def _estimate(corpus: Corpus, sample: _PlainSample | _ChatSample) -> Counter[str]:
     """What the sample measures, scaled up from the beginnings of some of the files."""
     files = [corpus.file(n) for n in range(len(corpus.sources))]
-    sampled = files[:: -(-len(files) // _SAMPLED_FILES)]
+    sampled = files[:: math.ceil(len(files) / _SAMPLED_FILES)]
     totals: defaultdict[str, float] = defaultdict(float)
     for file in sampled:
-        scan, size, found = scan_of(file, corpus.reading), 0, Counter[str]()
-        scan.peeks, share = True, 1.0
+        scan = scan_of(file, corpus.reading)
+        scan.peeks = True
+        found: Counter[str] = Counter()
+        size, share = 0, 1.0  # the share of the file that was read
         for records in records_of(scan):
             found += sample.measure(records.columns[0])
-            if (size := size + records.size) >= _SAMPLED_BYTES and scan.position > 4096:
+            size += records.size
+            if size >= _SAMPLED_BYTES and scan.position > 4096:
                 share = scan.position / file.size
                 break
         for name, count in found.items():
             totals[name] += count / share
-    weights = [sum(weight_of(file, corpus.reading) for file in some) for some in (files, sampled)]
-    scale = weights[0] / max(1, weights[1])
+    whole_weight = sum(weight_of(file, corpus.reading) for file in files)
+    sampled_weight = sum(weight_of(file, corpus.reading) for file in sampled)
+    scale = whole_weight / max(1, sampled_weight)
     if corpus.reading.max_documents:
         most = corpus.reading.max_documents * len(corpus.splits)
         scale = min(scale, most / max(1, totals["documents"]))
@@ -148,22 +153,24 @@ def make_preview(
     origin: UnitOrigin,
     tokenizer: FrozenTokenizer,
     markers: Markers,
+    encoding: Encoding,
+    layout: Layout,
+    *,
     is_text: bool,
     job: Job | None = None,
-    settings: tuple[Encoding, Layout] | None = None,
 ) -> Preview:
-    """`settings` are those of a count, which has no `job`."""
-    encoding, layout = (job.encoding, job.layout) if job else settings or (Encoding(), Layout())
+    """A count has no `job`."""
     chat, trained = None, None
     if isinstance(origin, Corpus) and origin.reading.chat and is_text:
-        found = _estimate(origin, chat := _ChatSample(tokenizer, encoding, layout))
+        chat = _ChatSample(tokenizer, encoding, layout)
+        found = _estimate(origin, chat)
         tokens, trained = found["tokens"], found["trained"]
     elif isinstance(origin, Corpus) and is_text:
         tokens = _estimate(origin, _PlainSample(tokenizer, markers))["tokens"]
     elif isinstance(origin, Blend):
         tokens = sum(one.available if one.tokens is None else one.tokens for one in origin.shares)
     else:
-        tokens = origin.weight // 4
+        tokens = origin.weight // 4  # files of ids, at about four bytes each
     if layout.max_tokens and tokens > layout.max_tokens:
         trained = trained and trained * layout.max_tokens // tokens
         tokens = layout.max_tokens

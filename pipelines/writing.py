@@ -99,7 +99,9 @@ class Run:
         )
         finished = output.check_output(job)
         if options.get("dry_run"):
-            preview = make_preview(origin, tokenizer, job.markers, is_text, job)
+            preview = make_preview(
+                origin, tokenizer, job.markers, encoding, job.layout, is_text=is_text, job=job
+            )
             preview.dataflow = self._launcher.plan(_cost(origin, job))
             preview.notes += _storage_warnings(self._work)
             return preview
