@@ -215,7 +215,7 @@ def _take_beam_flags(words: list[str], parser: Parser) -> tuple[list[str], list[
         elif not name.startswith("--") or name in parser._option_string_actions:
             ours.append(word)
         else:
-            from tokenbeam.pipelines.runners.launch import beam_actions
+            from tokenbeam.transforms.plumbing.internals.flags import beam_actions
 
             known = beam_actions() if parser.epilog == _BEAM else {}
             if name not in known:

@@ -18,7 +18,6 @@ from apache_beam.options.pipeline_options import (
 )
 
 from tokenbeam import storage
-from tokenbeam.core.origin import Origin
 from tokenbeam.errors import TokenbeamError, UsageError
 from tokenbeam.pipelines.runners import sizing, watch, wheel
 from tokenbeam.pipelines.runners.launch import Build, explained, pipeline_options, saving
@@ -95,7 +94,7 @@ class Dataflow:
         cloud.staging_location = cloud.staging_location or f"{self._temp}/staging"
         self._writes = places[: len(writes)]
 
-    def check_access(self, origin: Origin) -> None:
+    def check_outputs(self) -> None:
         for place in self._writes:
             _check_writable(place, "--output")
 
@@ -150,9 +149,9 @@ class Dataflow:
             raise
         except Exception as error:
             cause = explained(error)
-            raise (
-                cause if cause is not error else TokenbeamError(f"Job {id} failed: {error}")
-            ) from error
+            if cause is error:
+                raise TokenbeamError(f"Job {id} failed: {error}") from error
+            raise cause from error
         if result.state != "DONE":
             raise TokenbeamError(f"Job {id} ended as {result.state}.")
         value = fetch()

@@ -18,7 +18,6 @@ from apache_beam.pvalue import PCollection
 
 from tokenbeam import errors, storage
 from tokenbeam.errors import TokenbeamError, UsageError
-from tokenbeam.transforms.plumbing.internals.flags import beam_actions as beam_actions
 
 Build = Callable[[beam.Pipeline], PCollection[Any]]
 

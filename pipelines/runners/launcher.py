@@ -156,7 +156,7 @@ class Launcher:
         build: "Build",
         tasks: int,
         progress: Progress,
-        warm_up: Callable[[], object] = bool,
+        warm_up: Callable[[], object] = lambda: None,
         cost: Cost | None = None,
     ) -> Any:
         """Returns the pipeline's one element, as JSON values.
@@ -182,4 +182,4 @@ class Launcher:
     def check_origin(self, origin: Origin) -> None:
         if self.runner == "dataflow":
             _check_hub_access(origin, self._beam_args)
-            self._dataflow.check_access(origin)
+            self._dataflow.check_outputs()

@@ -19,8 +19,12 @@ _ALSO_ON_WORKERS = ("huggingface-hub", "google-cloud-storage", "jinja2", "pyyaml
 
 def pins(s3: bool) -> list[str]:
     """What workers need beside Beam, at this machine's versions."""
-    names = [*LIBRARIES, *_ALSO_ON_WORKERS, *["backports.zstd"] * (sys.version_info < (3, 14))]
-    return [f"{name}=={importlib.metadata.version(name)}" for name in names + ["boto3"] * s3]
+    names = [*LIBRARIES, *_ALSO_ON_WORKERS]
+    if sys.version_info < (3, 14):
+        names.append("backports.zstd")
+    if s3:
+        names.append("boto3")
+    return [f"{name}=={importlib.metadata.version(name)}" for name in names]
 
 
 def _modules() -> Iterator[tuple[str, bytes]]:

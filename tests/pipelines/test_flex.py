@@ -13,7 +13,7 @@ from tests.support import TEXTS, with_tokenizer, write_jsonl
 from tokenbeam import storage
 from tokenbeam.pipelines.cli import flex
 from tokenbeam.pipelines.cli.arguments import parse
-from tokenbeam.pipelines.runners.launch import beam_actions
+from tokenbeam.transforms.plumbing.internals.flags import beam_actions
 
 ENTRY = Path(__file__).parents[2] / "flex" / "main.py"
 
