@@ -81,11 +81,8 @@ def _write_report(
             "--html needs tokenbeam's `report` extra: pip install jinja2 matplotlib"
         ) from error
     uri = storage.absolute(path)
-    if (
-        (old := storage.stat(uri))
-        and old.size
-        and _OUR_PAGE not in storage.read(uri, 0, min(old.size, 500))
-    ):
+    old = storage.stat(uri)
+    if old and old.size and _OUR_PAGE not in storage.read(uri, 0, min(old.size, 500)):
         raise TokenbeamError(f"{uri} exists and is not a report. Choose another name.")
     facts = list(summary.dataset_rows(dataset.manifest, read_sources(dataset.folder), losses=[]))
     review = pairs.review(dataset.folder, dataset.manifest, most_pairs)
@@ -139,7 +136,8 @@ def inspect(args: argparse.Namespace) -> None:
     views = (args.document, args.position, args.html, args.removed or None)
     if sum(value is not None for value in views) > 1:
         raise UsageError("Give one of --document, --position, --removed and --html.")
-    manifest = read_manifest(folder := storage.absolute(args.folder))
+    folder = storage.absolute(args.folder)
+    manifest = read_manifest(folder)
     if args.removed:
         return _show_removed(folder, manifest, args)
     split, shard = args.split or next(iter(manifest.splits)), None

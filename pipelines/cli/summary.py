@@ -33,17 +33,13 @@ def markers_row(markers: Markers, is_chat: bool = False) -> tuple[str, str]:
         return "markers", "a conversation has those that its template writes, and no others"
 
     def describe(role: str, token: Token | None, used: object, where: str) -> str:
-        return (
-            f"{role} {token.text} ({token.id}) {where if used else 'not written'}"
-            if token
-            else f"no {role}"
-        )
+        if token is None:
+            return f"no {role}"
+        return f"{role} {token.text} ({token.id}) {where if used else 'not written'}"
 
     before = describe("BOS", markers.bos, markers.before, "before each document")
-    return (
-        "markers",
-        f"{before}; {describe('EOS', markers.eos, markers.after, 'after each document')}",
-    )
+    after = describe("EOS", markers.eos, markers.after, "after each document")
+    return "markers", f"{before}; {after}"
 
 
 def file_rows(sources: Sequence[Source]) -> Rows:
@@ -133,22 +129,15 @@ def dataset_rows(manifest: Manifest, sources: Sequence[Source], losses: Sequence
     if not manifest.datasets:
         yield from file_rows(sources)
     yield from passed_over_rows(manifest.passed_over)
-    order = (
-        f"shuffled with seed {manifest.options.seed}"
-        if manifest.options.shuffle
-        else "not shuffled"
-    )
-    size = scaled(
-        sum(shard.bytes for split in manifest.splits.values() for shard in split.shards), "B"
-    )
-    yield "format", f"{manifest.format}, {manifest.dtype}, {size}, {order}"
-    yield (
-        "tokenizer",
-        f"{info.name}, {info.vocab_size:,} ids" + (f", by {info.engine}" if info.engine else ""),
-    )
+    options = manifest.options
+    order = f"shuffled with seed {options.seed}" if options.shuffle else "not shuffled"
+    size = sum(shard.bytes for split in manifest.splits.values() for shard in split.shards)
+    yield "format", f"{manifest.format}, {manifest.dtype}, {scaled(size, 'B')}, {order}"
+    engine = f", by {info.engine}" if info.engine else ""
+    yield "tokenizer", f"{info.name}, {info.vocab_size:,} ids{engine}"
     named = ((info.bos_token, info.bos_id), (info.eos_token, info.eos_id))
     tokens = [None if text is None or id is None else Token(text, id) for text, id in named]
-    train_on = manifest.options.train_on
+    train_on = options.train_on
     yield markers_row(Markers(manifest.markers, *tokens), is_chat=bool(train_on))
     if train_on:
         yield "trained", f"{_TRAINED_PARTS[train_on]} of a conversation"
