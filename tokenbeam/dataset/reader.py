@@ -131,11 +131,12 @@ class Dataset:
         if not 0 <= start < stop <= starts[-1]:
             raise IndexError(f"{start} to {stop} is not a range within {starts[-1]:,} tokens")
         flags = np.full(stop - start, TRAINED, np.uint8)
+        if not self._masks:
+            return flags
         for n in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
-            if self._masks:
-                low, high = max(start, starts[n]), min(stop, starts[n + 1])
-                uri = f"{self.folder}/{self._masks[n].path}"
-                storage.read_into(uri, low - starts[n], flags[low - start : high - start].data)
+            low, high = max(start, starts[n]), min(stop, starts[n + 1])
+            uri = f"{self.folder}/{self._masks[n].path}"
+            storage.read_into(uri, low - starts[n], flags[low - start : high - start].data)
         return flags
 
     def mask(self, document: SupportsIndex) -> Array:

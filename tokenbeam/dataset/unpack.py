@@ -91,7 +91,7 @@ class DocumentRange:
         )
 
     def read(self, wanted: Array) -> Iterator[tuple[Array, Ragged, Array | None]]:
-        """Batches of the wanted documents: their places in the stretch, tokens and any mask."""
+        """Batches of the wanted documents: their places in the range, tokens and any mask."""
         for chosen in self._reads(wanted):
             is_chosen = np.zeros(len(self.lengths), bool)
             is_chosen[chosen] = True
@@ -99,9 +99,8 @@ class DocumentRange:
             starts, sizes, owners = self._starts[pieces], self._sizes[pieces], self._owners[pieces]
             low, high = int(starts.min()), int((starts + sizes).max())
             values = self.dataset.tokens(low, high)
-            flags = (
-                self.dataset.flags(low, high) if self.dataset.manifest.options.train_on else None
-            )
+            has_mask = self.dataset.manifest.options.train_on is not None
+            flags = self.dataset.flags(low, high) if has_mask else None
             for run in runs(bounds_of(self.lengths[chosen]), _BATCH_TOKENS):
                 batch = chosen[run]
                 first, stop = np.searchsorted(owners, [batch[0], batch[-1] + 1])

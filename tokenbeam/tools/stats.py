@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -43,10 +42,6 @@ def _indexes(dataset: Dataset) -> list[int]:
     return _spread([n for n, index in enumerate(dataset.indexes) if index.documents], _MOST_INDEXES)
 
 
-def _stretches(dataset: Dataset, numbers: list[int]) -> Iterator[DocumentRange]:
-    return (DocumentRange(dataset, n, *dataset.index_starts[n : n + 2]) for n in numbers)
-
-
 def measure(dataset: Dataset) -> Stats:
     """Reads indexes alone."""
     manifest, numbers = dataset.manifest, _indexes(dataset)
@@ -55,13 +50,14 @@ def measure(dataset: Dataset) -> Stats:
     steps: list[Counter[str]] = [Counter() for _ in range(_STEPS)]
     counts: Counter[int] = Counter()
     position = text_bytes = text_tokens = 0
-    for stretch in _stretches(dataset, numbers):
-        sources, _, sizes, _ = stretch.provenance()
-        lengths = stretch.lengths + manifest.marker_counts.total
+    for number in numbers:
+        documents = DocumentRange(dataset, number, *dataset.index_starts[number : number + 2])
+        sources, _, sizes, _ = documents.provenance()
+        lengths = documents.lengths + manifest.marker_counts.total
         distinct, occurrences = np.unique(lengths, return_counts=True)
         counts.update(dict(zip(distinct.tolist(), occurrences.tolist())))
         text_bytes += int(sizes.sum(dtype=np.int64))
-        text_tokens += int(stretch.lengths[sizes > 0].sum())
+        text_tokens += int(documents.lengths[sizes > 0].sum())
         starts = position + bounds_of(lengths)[:-1]
         step_numbers = np.minimum(starts * _STEPS // total, _STEPS - 1)
         # A step and a source are packed into one number, so that NumPy can sum by both.
@@ -90,9 +86,8 @@ def token_counts(dataset: Dataset) -> Array:
     numbers = _indexes(dataset)
     for number in numbers:
         start, stop = dataset.index_starts[number : number + 2]
-        stretch = DocumentRange(
-            dataset, number, start, min(stop, start + _MOST_TOKENS // len(numbers))
-        )
-        for _, documents, _ in stretch.read(np.arange(len(stretch.lengths))):
-            counts += np.bincount(documents.values, minlength=len(counts))[: len(counts)]
+        stop = min(stop, start + _MOST_TOKENS // len(numbers))
+        documents = DocumentRange(dataset, number, start, stop)
+        for _, ids, _ in documents.read(np.arange(len(documents.lengths))):
+            counts += np.bincount(ids.values, minlength=len(counts))[: len(counts)]
     return counts

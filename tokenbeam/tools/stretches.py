@@ -44,7 +44,7 @@ def _token_texts(tokens: Tokenizer, ids: list[int]) -> list[str]:
 
 
 def _near_edges(tokens: Tokenizer, ids: Array, edges: list[int]) -> Array:
-    """Which tokens lie near an edge of the mask, or near a special token such as parts turns."""
+    """Which tokens lie near an edge of the mask, or near a special token, which may end a turn."""
     special = [id for id, token in tokens.get_added_tokens_decoder().items() if token.special]
     is_near = np.zeros(len(ids), bool)
     for edge in [*edges, *np.flatnonzero(np.isin(ids, special)).tolist()]:
