@@ -69,7 +69,8 @@ def _sample(dataset: Dataset, size: int, chance: random.Random) -> dict[int, dic
 
 
 def _texts(scan: Scan, rows: set[int]) -> dict[int, object]:
-    found, last = {}, max(rows)
+    found: dict[int, object] = {}
+    last = max(rows)
     for records in records_of(scan):
         found |= {row: text for row, text in zip(records.rows, records.columns[0]) if row in rows}
         if records.rows and records.rows[-1] >= last:
