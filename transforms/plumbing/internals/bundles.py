@@ -8,7 +8,8 @@ a pool. `Executor` runs them at the far end. Only bytes pass between the two.
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
@@ -20,9 +21,11 @@ from apache_beam.options.value_provider import RuntimeValueProvider
 from apache_beam.portability.api import beam_fn_api_pb2 as messages
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
+from apache_beam.runners.worker import statesampler
 
 # More bundles even out the workers' shares, but each ends a batch, or a file of `WriteToText`.
 _BUNDLES_PER_WORKER = 8
+_SAMPLING_MS = 4
 
 Bundle = dict[str, list[bytes]]  # encoded elements, by the transform that reads them
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]  # by key and page
@@ -58,6 +61,17 @@ def apply_options(options: PipelineOptions) -> None:
 def silence_error_log() -> None:
     """Beam logs each error of a step, which the parent then raises anyway."""
     logging.getLogger("apache_beam.runners.common").disabled = True
+
+
+@contextlib.contextmanager
+def _short_sampling() -> Iterator[None]:
+    """A bundle ends only once the thread that times its steps wakes, by default after 200 ms."""
+    sampler: Any = statesampler.StateSampler
+    vars(statesampler)["StateSampler"] = partial(sampler, sampling_period_ms=_SAMPLING_MS)
+    try:
+        yield
+    finally:
+        vars(statesampler)["StateSampler"] = sampler
 
 
 class _Stage:
@@ -160,7 +174,8 @@ class Executor:
                 stream.write(chunk)
             stream.close()
         request = messages.ProcessBundleRequest(process_bundle_descriptor_id=self._stage_id)
-        response = self._instruct(instruction_id=id, process_bundle=request).process_bundle
+        with _short_sampling():
+            response = self._instruct(instruction_id=id, process_bundle=request).process_bundle
         outputs = [(each.transform_id, each.data) for each in channel.input_elements(id, [])]
         if response.requires_finalization:
             self._instruct(finalize_bundle=messages.FinalizeBundleRequest(instruction_id=id))
