@@ -37,6 +37,20 @@ def starts_run(values: Array) -> Array:
     return is_start
 
 
+def equal_runs(values: Array) -> tuple[Array, Array]:
+    """Where each run of equal values starts, and its length."""
+    starts = starts_run(values).nonzero()[0]
+    lengths = np.full_like(starts, len(values))
+    lengths[:-1] = starts[1:]
+    return starts, lengths - starts
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """So many consecutive numbers from each start on."""
+    bounds = bounds_of(lengths)
+    return np.asarray((starts - bounds[:-1]).repeat(lengths) + np.arange(bounds[-1]))
+
+
 def to_arrow(values: Array) -> pa.Array:
     """As `pyarrow.array`, which would import pandas where that is installed."""
     buffer = pa.py_buffer(np.ascontiguousarray(values))

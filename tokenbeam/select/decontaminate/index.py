@@ -8,7 +8,7 @@ only whole.
 import msgspec
 import numpy as np
 
-from tokenbeam.core.ragged import Array, bounds_of, starts_run
+from tokenbeam.core.ragged import Array, bounds_of, equal_runs, ranges
 from tokenbeam.errors import UsageError
 from tokenbeam.select.decontaminate.anchors import GRAM, anchors_of, owners
 
@@ -30,7 +30,7 @@ class KeyFilter(msgspec.Struct):
         for at in range(0, len(keys), _BLOCK):
             block = np.sort(keys[at : at + _BLOCK])
             slots = block >> np.uint32(made.shift)
-            firsts = run_starts(slots)
+            firsts, _ = equal_runs(slots)
             made.words[slots[firsts]] |= np.bitwise_or.reduceat(cls._marks(block), firsts)
         return made
 
@@ -41,8 +41,8 @@ class KeyFilter(msgspec.Struct):
         return marks
 
     def may_hold(self, keys: Array) -> Array:
-        marks = self._marks(keys)
-        return np.flatnonzero(self.words.take(keys >> np.uint32(self.shift)) & marks == marks)
+        marks, slots = self._marks(keys), (keys >> np.uint32(self.shift)).astype(np.intp)
+        return np.flatnonzero(self.words.take(slots, mode="wrap") & marks == marks)
 
 
 class Index(msgspec.Struct, kw_only=True):
@@ -52,6 +52,7 @@ class Index(msgspec.Struct, kw_only=True):
     keys: Array  # of the anchors that are not stock, sorted
     starts: Array  # of the same anchors
     anchor_counts: Array  # how many of them each passage has
+    own_counts: Array  # how many of each passage's letters are not stock
     whole: dict[bytes, int]  # the passages that are found only whole
     # By the key of such a passage's last anchor: where in it that starts, and its length.
     shapes: dict[int, set[tuple[int, int]]]
@@ -66,28 +67,13 @@ class Index(msgspec.Struct, kw_only=True):
         return own
 
 
-def run_starts(values: Array) -> Array:
-    """Where each run of equal values starts."""
-    return np.flatnonzero(starts_run(values))
-
-
-def run_lengths(values: Array) -> Array:
-    return np.diff(run_starts(values), append=len(values))
-
-
-def ranks_in_runs(values: Array) -> Array:
-    """For each value, how many equal ones come right before it."""
-    firsts: Array = np.repeat(run_starts(values), run_lengths(values))
-    return np.arange(len(values)) - firsts
-
-
 def _sorted_anchors(letters: bytes, bounds: Array) -> tuple[Array, Array, Array]:
     """All keys and their starts, and each passage's last anchor as a start and a key."""
     packed, last = bytearray(), np.zeros((len(bounds) - 1, 2), np.uint32)
     for starts, keys in anchors_of(letters):
         passages, fits = owners(bounds, starts)
         pairs, passages = np.stack([starts.astype("<u4"), keys], axis=1)[fits], passages[fits]
-        ends = np.cumsum(run_lengths(passages)) - 1
+        ends = np.cumsum(equal_runs(passages)[1]) - 1
         last[passages[ends]] = pairs[ends]
         packed += pairs.tobytes()
     np.frombuffer(packed, "<u8").sort()
@@ -107,9 +93,11 @@ def _sift(keys: Array, starts: Array, bounds: Array) -> tuple[Array, Array]:
     cuts = np.unique(np.searchsorted(frequent_keys, frequent_keys[::_BLOCK]))
     for block in np.split(frequent, cuts[1:]):
         passages, _ = owners(bounds, starts[block])
-        ranks = ranks_in_runs(keys[block].astype(np.int64) << 31 | passages)
-        sharers = np.add.reduceat(ranks == 0, run_starts(keys[block]), dtype=np.int64)
-        stock = np.repeat(sharers >= MANY, run_lengths(keys[block]))
+        _, repeats = equal_runs(keys[block].astype(np.int64) << 31 | passages)
+        ranks = ranges(np.zeros_like(repeats), repeats)  # among the same key's in one passage
+        firsts, counts = equal_runs(keys[block])
+        sharers = np.add.reduceat(ranks == 0, firsts, dtype=np.int64)
+        stock = np.repeat(sharers >= MANY, counts)
         kept[block[stock | (ranks >= MANY)]] = False  # a passage may also repeat itself
         stock_starts = np.sort(starts[block[stock]]).astype(np.int64)
         for step in range(GRAM):
@@ -157,6 +145,7 @@ def make_index(letters: bytes, lengths: Array) -> Index:
         keys=keys,
         starts=starts,
         anchor_counts=anchor_counts,
+        own_counts=own,
         whole=whole,
         shapes=shapes,
         filter=KeyFilter.of(np.concatenate([keys, shape_keys])),

@@ -15,6 +15,7 @@ from tokenbeam.core.ragged import Array
 # In the place of a character's code. No letter has the byte 255.
 _IRREGULAR, _UNSEEN = 0xFF, 0xFFFF
 _NON_ASCII_BYTES = 127
+SPACE = ord(" ")
 _JAMO = range(0x1161, 0x1200)  # which join the character before them into a Korean syllable
 _BLOCK = 1 << 17  # bytes that stay in the processor's cache
 
@@ -80,10 +81,11 @@ def _block_letters(block: Array) -> Array:
     return codes.compress(codes != 0)
 
 
-def _regular_letters(texts: Sequence[str]) -> list[bytes]:
-    """An irregular character is left as the byte `_IRREGULAR`."""
-    data = b"\0".join([text.encode("utf-8", "surrogatepass").replace(b"\0", b"") for text in texts])
-    return b"".join([_block_letters(block).data for block in _blocks(data)]).split(b" ")
+def _regular_letters(texts: Sequence[str]) -> bytes:
+    """With a space after each text. An irregular character is left as the byte `_IRREGULAR`."""
+    encoded = [text.encode("utf-8", "surrogatepass").replace(b"\0", b"") for text in texts]
+    data = b"\0".join([*encoded, b""])
+    return b"".join([_block_letters(block).data for block in _blocks(data)])
 
 
 def _respelled(text: str) -> str:
@@ -95,14 +97,22 @@ def _respelled(text: str) -> str:
     return unicodedata.normalize("NFC", text) if has_jamo else text
 
 
+def joined_letters(texts: Sequence[str]) -> bytes:
+    """The letters of each text, and after them a space."""
+    letters = _regular_letters(texts)
+    if _IRREGULAR not in letters:
+        return letters
+    each = letters.split(b" ")
+    for number, found in enumerate(each):
+        if _IRREGULAR in found:
+            found = _regular_letters([_respelled(texts[number])])
+            each[number] = found.translate(None, bytes([_IRREGULAR, SPACE]))
+    return b" ".join(each)
+
+
 def letters_of(texts: Sequence[str]) -> list[bytes]:
     """Each text's letters. Short texts are far quicker many at a time."""
-    letters = _regular_letters(texts) if texts else []
-    for number, found in enumerate(letters):
-        if _IRREGULAR in found:
-            (found,) = _regular_letters([_respelled(texts[number])])
-            letters[number] = found.replace(bytes([_IRREGULAR]), b"")
-    return letters
+    return joined_letters(texts).split(b" ")[:-1]
 
 
 def excerpt(text: str, start: int, stop: int) -> str:

@@ -10,16 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenbeam.core.ragged import Array, bounds_of, starts_run
+from tokenbeam.core.ragged import Array, Ragged, equal_runs, ranges, starts_run
 from tokenbeam.select.decontaminate.anchors import GRAM, anchors_of, grams_at, owners
-from tokenbeam.select.decontaminate.index import (
-    SHORTEST,
-    Index,
-    ranks_in_runs,
-    run_lengths,
-    run_starts,
-)
-from tokenbeam.select.decontaminate.letters import letters_of
+from tokenbeam.select.decontaminate.index import SHORTEST, Index
+from tokenbeam.select.decontaminate.letters import SPACE, joined_letters
 
 THRESHOLD = 0.7
 _CANDIDATE_SHARE = 0.25  # of a passage's anchors
@@ -34,7 +28,7 @@ class Match(NamedTuple):
 
 
 def _whole_matches(
-    index: Index, texts: list[bytes], documents: Array, starts: Array, keys: Array
+    index: Index, texts: Ragged, documents: Array, starts: Array, keys: Array
 ) -> Iterator[tuple[int, Match]]:
     """The first in each document."""
     likely, done = index.shape_filter.may_hold(keys), -1
@@ -44,7 +38,7 @@ def _whole_matches(
         for offset, length in index.shapes.get(key, ()):
             start, stop = anchor - offset, anchor - offset + length
             if start >= 0 and stop <= len(texts[document]):
-                passage = index.whole.get(texts[document][start:stop])
+                passage = index.whole.get(texts[document][start:stop].tobytes())
                 if passage is not None:
                     yield document, Match(1.0, passage, start, stop)
                     done = document
@@ -54,23 +48,20 @@ def _same_keys(index: Index, documents: Array, keys: Array) -> tuple[Array, Arra
     """Pairs the anchors, by their numbers, with the starts of the index's that have their key."""
     tags = keys.astype(np.int64) << 31 | documents
     order = np.argsort(tags, kind="stable")
-    order = order[ranks_in_runs(tags[order]) < _MOST_REPEATS]
-    firsts = np.searchsorted(index.keys, keys[order])
-    is_there = firsts < len(index.keys)
-    is_there[is_there] = index.keys[firsts[is_there]] == keys[order[is_there]]
-    order, firsts = order[is_there], firsts[is_there]
-    counts = np.searchsorted(index.keys, keys[order], "right") - firsts
-    anchors = np.repeat(order, counts)
-    entries = np.repeat(firsts, counts) + ranks_in_runs(anchors)
-    return anchors, index.starts[entries].astype(np.int64)
+    tags = tags[order]
+    is_followed = np.ones(len(tags), bool)
+    is_followed[_MOST_REPEATS:] = tags[_MOST_REPEATS:] != tags[:-_MOST_REPEATS]
+    order = order[is_followed]
+    firsts, stops = (index.keys.searchsorted(keys[order], side) for side in ("left", "right"))
+    counts = stops - firsts
+    return order.repeat(counts), index.starts[ranges(firsts, counts)].astype(np.int64)
 
 
-def _score(index: Index, passage: int, text: bytes, here: Array, there: Array) -> Match | None:
-    """The shared anchors start `here` in the text, and `there` in the passage."""
+def _score(index: Index, passage: int, found: Array, here: Array, there: Array) -> Match | None:
+    """The shared anchors start `here` in the letters `found`, and `there` in the passage."""
     first, last = index.bounds[passage : passage + 2].tolist()
-    wanted = np.frombuffer(index.letters, np.uint8)[first:last]
-    found = np.frombuffer(text, np.uint8)
-    covered, longest = np.zeros(len(wanted), bool), (0, 0)
+    wanted = np.frombuffer(index.letters, np.uint8, last - first, first)
+    covered, longest = bytearray(len(wanted)), (0, 0)
     reached: dict[int, int] = {}  # how far into the passage, at each shift against the text
     for shift, anchor in zip((here - there).tolist(), there.tolist()):
         if anchor < reached.get(shift, 0):
@@ -79,30 +70,34 @@ def _score(index: Index, passage: int, text: bytes, here: Array, there: Array) -
         differs = (wanted[low:high] != found[low + shift : high + shift]).tobytes()
         start = low + differs.rfind(1, 0, anchor - low) + 1
         stop = low + (differs + b"\1").find(1, anchor - low)
-        covered[start:stop], reached[shift] = True, stop
+        covered[start:stop], reached[shift] = b"\1" * (stop - start), stop
         if stop - start > longest[1] - longest[0]:
             longest = (start + shift, stop + shift)
-    own = index.own_letters(passage)
-    held, total = np.count_nonzero(covered & own), np.count_nonzero(own)
+    total = int(index.own_counts[passage])
+    if covered.count(1) / total < THRESHOLD:
+        return None
+    held = np.count_nonzero(np.frombuffer(covered, bool) & index.own_letters(passage))
     if held < SHORTEST or held / total < THRESHOLD:
         return None
     return Match(float(held / total), passage, *longest)
 
 
 def _partial_matches(
-    index: Index, texts: list[bytes], documents: Array, here: Array, there: Array
+    index: Index, texts: Ragged, documents: Array, here: Array, there: Array
 ) -> Iterator[tuple[int, Match]]:
     passages, _ = owners(index.bounds, there)
-    order = np.lexsort((here, documents << 32 | passages))
+    pairs = documents << 32 | passages
+    order = np.lexsort((here, pairs))
     documents, passages, here, there = (one[order] for one in (documents, passages, here, there))
     # A place ends where no anchor follows within the passage's length.
     lengths = index.bounds[passages + 1] - index.bounds[passages]
-    is_new = np.diff(documents << 32 | passages, prepend=-1) != 0
-    places = np.cumsum(is_new | (np.diff(here, prepend=0) > lengths))
-    firsts, counts = run_starts(places), run_lengths(places)
+    starts_place = starts_run(pairs[order])
+    starts_place[1:] |= here[1:] - here[:-1] > lengths[1:]
+    places = starts_place.cumsum()
+    firsts, counts = equal_runs(places)
     # A document may repeat one of a passage's words many times, so each anchor counts once.
     seen = np.sort(places << 32 | there)
-    shared = run_lengths(seen[starts_run(seen)] >> 32)
+    shared = np.add.reduceat(starts_run(seen), firsts, dtype=np.intp)
     possible = index.anchor_counts[passages[firsts]]
     is_candidate = (possible > 0) & (shared >= np.maximum(2, _CANDIDATE_SHARE * possible))
     for first, count in zip(firsts[is_candidate].tolist(), counts[is_candidate].tolist()):
@@ -115,8 +110,10 @@ def _partial_matches(
 
 def search(index: Index, originals: Sequence[str]) -> dict[int, Match]:
     """The best match of each document that has one, by the document's number."""
-    texts = letters_of(originals)
-    letters, bounds = b"".join(texts), bounds_of(list(map(len, texts)))
+    letters = joined_letters(originals)
+    values = np.frombuffer(letters, np.uint8)
+    bounds = np.append(0, np.flatnonzero(values == SPACE) + 1)
+    texts = Ragged(values, bounds)  # each ends in its space, which matches nothing
     if len(letters) < GRAM or not index.letters:
         return {}
     blocks = []

@@ -11,7 +11,7 @@ import functools
 import msgspec
 import numpy as np
 
-from tokenbeam.core.ragged import Array, Ragged, bounds_of
+from tokenbeam.core.ragged import Array, Ragged, bounds_of, ranges
 from tokenbeam.select.dedup.pieces import BASE, Pieces
 
 WORDS = 5
@@ -55,8 +55,7 @@ def _word_starts(ids: Array, bounds: Array, offsets: Array, pieces: Pieces) -> A
         return starts
     # Thai, Base64 or a drawing must weigh as much as other text of its length. It is cut at one
     # in four pairs of tokens, chosen by their hash, so that an edit moves no other cut.
-    firsts, counts = starts[long] + 1, starts[long + 1] - starts[long] - 1
-    inner = np.repeat(firsts - bounds_of(counts)[:-1], counts) + np.arange(counts.sum())
+    inner = ranges(starts[long] + 1, starts[long + 1] - starts[long] - 1)
     pairs = pieces.hash.take(ids[inner]) * (pieces.hash.take(ids[inner - 1]) | np.uint64(1))
     is_start[inner[pairs >> np.uint64(62) == 1]] = True
     return np.flatnonzero(is_start)
