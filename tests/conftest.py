@@ -140,7 +140,7 @@ def small(monkeypatch):
     """Shrinks every size limit, so that a small corpus has many units, parts and buckets."""
     monkeypatch.setattr("tokenbeam.core.origin.LARGEST_UNIT", 20_000)
     monkeypatch.setattr("tokenbeam.corpus.filetypes.scan.BLOCK", 4096)
-    monkeypatch.setattr("tokenbeam.corpus.batcher.BLOCK", 4096)
+    monkeypatch.setattr("tokenbeam.corpus.batcher.BATCH", 2048)
     monkeypatch.setattr("tokenbeam.corpus.filetypes.columnar.BLOCK", 4096)
     monkeypatch.setattr("tokenbeam.writer.collect.PART_COST", 5000)
     monkeypatch.setattr("tokenbeam.writer.buckets.BUCKET_COST", 12_000)

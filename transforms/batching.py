@@ -17,10 +17,10 @@ from tokenbeam.core.ledger import BadRecord
 from tokenbeam.core.masks import TRAINED, TURN_END
 from tokenbeam.core.options import Reading
 from tokenbeam.core.ragged import Array, Ragged, bounds_of
-from tokenbeam.corpus.batcher import Batcher
+from tokenbeam.corpus.batcher import BATCH, Batcher
 from tokenbeam.corpus.conversations import ChatLayouts, text_of
 from tokenbeam.corpus.filetypes.json_records import field_of, values_of
-from tokenbeam.corpus.filetypes.scan import BLOCK, Bad, Records
+from tokenbeam.corpus.filetypes.scan import Bad, Records
 from tokenbeam.errors import TokenbeamError
 from tokenbeam.select.records import SOURCE_KEY, SPLIT_KEY
 from tokenbeam.transforms.plumbing.lineage import lineage_of
@@ -44,7 +44,7 @@ class _Batch(beam.DoFn):
     def hold(self, element: Any, split: str, size: int, masked: bool = False) -> list[Any] | None:
         self._held[split, masked].append(element)
         self._size += size + _ELEMENT_COST
-        return self._release() if self._size >= BLOCK else None
+        return self._release() if self._size >= BATCH else None
 
     def _release(self) -> list[Any]:
         batches = [replace(self.combine(held), split=key[0]) for key, held in self._held.items()]

@@ -13,8 +13,10 @@ from tokenbeam.core.hashing import scramble
 from tokenbeam.core.ledger import BadRecord, Ledger
 from tokenbeam.core.options import Reading
 from tokenbeam.corpus.conversations import text_of
-from tokenbeam.corpus.filetypes.scan import BLOCK, CHAT_ADVICE, FILTERED, Bad, Records, too_large
+from tokenbeam.corpus.filetypes.scan import CHAT_ADVICE, FILTERED, Bad, Records, too_large
 from tokenbeam.corpus.ids import LONG_ID, long_ids
+
+BATCH = 1 << 20  # bytes: enough that each step's tables are in the processor's cache for most of it
 
 
 def repaired(text: str) -> str:
@@ -62,7 +64,7 @@ class Batcher:
 
     @property
     def full(self) -> bool:
-        return self.size >= BLOCK // 2 or len(self._bad) > 1000
+        return self.size >= BATCH or len(self._bad) > 1000
 
     @property
     def has_enough(self) -> bool:
