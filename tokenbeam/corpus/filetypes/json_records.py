@@ -1,6 +1,5 @@
 """Takes the wanted fields from a JSON record: strictly and fast, or leniently and one by one."""
 
-import abc
 import functools
 import json
 from collections.abc import Callable, Sequence
@@ -69,18 +68,6 @@ def values_of(record: Any, fields: Sequence[str], needed: Sequence[str] = ()) ->
     return [text, *(field_of(record, field) for field in fields[1:])]
 
 
-class _Counted(abc.ABC):  # noqa: B024
-    """The text's type. msgspec does not know it, and so passes each such value to a hook.
-
-    That is the quick way to notice a key that comes twice, of which msgspec keeps the last.
-    """
-
-
-_Counted.register(str)
-_Counted.register(list)
-_Counted.register(type(None))
-
-
 def _struct(
     paths: dict[tuple[str, ...], Any], slots: dict[str, str], optional: Sequence[str] = ()
 ) -> Any:
@@ -109,7 +96,9 @@ def strict_parser(
     has_choice = len(needed) > 1
     optional = [field for field in fields if has_choice or field != paths[0][0]]
     counted = [fields.index(field) for field in needed]
-    kinds = dict.fromkeys(paths, Any) | {paths[i]: _Counted for i in counted}
+    # msgspec passes each value of the type `object` to a hook. Counting those is the quick way to
+    # notice a key that comes twice, of which it keeps the last.
+    kinds = dict.fromkeys(paths, Any) | {paths[i]: object for i in counted}
     kind = _struct(kinds, slots, optional)
     getters = [attrgetter(".".join(slots[key] for key in path)) for path in paths]
 
