@@ -1,6 +1,7 @@
 """Runs a pipeline where Beam's options say, and brings its one result back."""
 
 import contextlib
+import functools
 import io
 import re
 import uuid
@@ -22,11 +23,19 @@ from tokenbeam.errors import TokenbeamError, UsageError
 Build = Callable[[beam.Pipeline], PCollection[Any]]
 
 
+class _Options(PipelineOptions):
+    """Beam asks for several views at each step of a pipeline, and builds a parser for each."""
+
+    @functools.lru_cache(64)  # noqa: B019
+    def view_as(self, cls: Any) -> Any:
+        return super().view_as(cls)
+
+
 def pipeline_options(flags: Sequence[str]) -> PipelineOptions:
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            options = PipelineOptions(list(flags))
+            options = _Options(list(flags))
             setup = options.view_as(SetupOptions)
             setup.save_main_session = bool(setup.save_main_session)  # unset, it may be saved
             if flags:
