@@ -1,74 +1,18 @@
 """What is timed beside what. Each group gives one or more tables, whose first case is the base."""
 
-import functools
-import hashlib
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks.cases import GPT2, make_dataset, peer_case, program_case, ranks_file, tokenize_case
 from benchmarks.inputs import MB, ROOT, SAVERS, Inputs, installed_text
 from benchmarks.loaders import ROW
-from benchmarks.measure import ENVIRONMENT, OUT, TOKENBEAM, Case, run
+from benchmarks.measure import OUT, TOKENBEAM, Case, run
 from tests import assets
 from tests.environments import environment_from_pypi
 from tokenbeam.formats import FORMATS
 
 Tables = Iterator[tuple[str, list[Case]]]
-PEER_PACKAGES = [
-    "gigatoken",
-    "awkward",
-    "tiktoken",
-    "datatrove[processing]",
-    "tokenizers<1",
-    "orjson",
-]
-GPT2 = assets.ROOT / "gpt2"
-
-
-@functools.cache
-def _peers_python() -> Path:
-    return environment_from_pypi(ROOT / "peers", PEER_PACKAGES)
-
-
-def _peer(peer: str, tokenizer: object, text: Path, is_slow: bool = False) -> Case:
-    script = Path(__file__).with_name("peers.py")
-    return Case(peer, [_peers_python(), script, peer, tokenizer, text, OUT], text, is_slow)
-
-
-def _ranks(encoding: str) -> Path:
-    """gigatoken knows an encoding's pattern by its file's name."""
-    url = f"https://openaipublic.blob.core.windows.net/encodings/{encoding}.tiktoken"
-    path = ROOT / f"{encoding}.tiktoken"
-    path.write_bytes((assets.TIKTOKEN_CACHE / hashlib.sha1(url.encode()).hexdigest()).read_bytes())
-    return path
-
-
-def tokenize_case(
-    name: str, text: Path, *options: object, source: Path | None = None, tokenizer: object = GPT2
-) -> Case:
-    words = ["tokenize", source or text, "--tokenizer", tokenizer, "--markers", "eos", *options]
-    return Case(name, [TOKENBEAM, *words, "--output", OUT, "--json"], text, agrees=not options)
-
-
-def _program(name: str, text: Path, *words: object, is_slow: bool = False) -> Case:
-    return Case(name, [sys.executable, "-m", "benchmarks.programs", *words], text, is_slow)
-
-
-def _dataset(source: Path, folder: Path, *options: str) -> Path:
-    command = [
-        TOKENBEAM,
-        "tokenize",
-        source,
-        "--tokenizer",
-        GPT2,
-        "--output",
-        folder,
-        "--overwrite",
-        *options,
-    ]
-    subprocess.run(command, check=True, capture_output=True, env=ENVIRONMENT)
-    return folder
 
 
 def peers(inputs: Inputs) -> Tables:
@@ -77,10 +21,10 @@ def peers(inputs: Inputs) -> Tables:
         "GPT-2 beside the peers",
         [
             tokenize_case("tokenbeam", text),
-            _peer("gigatoken", file, text),
-            _peer("tiktoken", "r50k_base", text, is_slow=True),
+            peer_case("gigatoken", file, text),
+            peer_case("tiktoken", "r50k_base", text, is_slow=True),
             tokenize_case("tokenbeam", sample),
-            _peer("datatrove", file, sample, is_slow=True),
+            peer_case("datatrove", file, sample, is_slow=True),
         ],
     )
 
@@ -89,14 +33,14 @@ def large_vocabularies(inputs: Inputs) -> Tables:
     text, llama = inputs.even(), assets.ROOT / "llama3"
     for name, ours, ranks, encoding in (
         ("Llama 3", llama, llama / "tokenizer.json", assets.ROOT / "llama3.tiktoken"),
-        *((name, name, _ranks(name), name) for name in ("cl100k_base", "o200k_base")),
+        *((name, name, ranks_file(name), name) for name in ("cl100k_base", "o200k_base")),
     ):
         yield (
             name,
             [
                 tokenize_case("tokenbeam", text, tokenizer=ours),
-                _peer("gigatoken", ranks, text),
-                _peer("tiktoken", encoding, text, is_slow=True),
+                peer_case("gigatoken", ranks, text),
+                peer_case("tiktoken", encoding, text, is_slow=True),
             ],
         )
 
@@ -105,7 +49,7 @@ def other_tokenizers(inputs: Inputs) -> Tables:
     text, sample = inputs.even(), inputs.sample(100 * MB)
     for name in ("t5", "xlm-roberta", "bert", "smollm2", "mistral"):
         folder = assets.ROOT / name
-        plain = _peer("tokenizers", folder / "tokenizer.json", sample, is_slow=True)
+        plain = peer_case("tokenizers", folder / "tokenizer.json", sample, is_slow=True)
         plain.agrees = name not in ("t5", "xlm-roberta")  # it reads </s> in a text as EOS
         ours = [tokenize_case("tokenbeam", one, tokenizer=folder) for one in (sample, text)]
         ours[1].is_slow = True
@@ -121,7 +65,10 @@ def kinds(inputs: Inputs) -> Tables:
     for name, text in (texts | {"installed packages": installed_text()}).items():
         yield (
             name,
-            [tokenize_case("tokenbeam", text), _peer("gigatoken", GPT2 / "tokenizer.json", text)],
+            [
+                tokenize_case("tokenbeam", text),
+                peer_case("gigatoken", GPT2 / "tokenizer.json", text),
+            ],
         )
 
 
@@ -142,7 +89,7 @@ def count(inputs: Inputs) -> Tables:
     yield (
         "count",
         [
-            _program("parse and tokenize alone", text, "floor", GPT2, text),
+            program_case("parse and tokenize alone", text, "floor", GPT2, text),
             Case("count", [*words, text], text),
             Case("count, start-up", [*words, small], small),
         ],
@@ -192,8 +139,10 @@ def formats(inputs: Inputs) -> Tables:
 
 def datasets(inputs: Inputs) -> Tables:
     text, small = inputs.even(), inputs.sample(MB)
-    whole = _dataset(text, inputs.folder / "dataset")
-    parts = [f"{_dataset(kind, inputs.folder / f'dataset-{kind.stem}')}=1" for kind in inputs.kinds]
+    whole = make_dataset(text, inputs.folder / "dataset")
+    parts = [
+        f"{make_dataset(kind, inputs.folder / f'dataset-{kind.stem}')}=1" for kind in inputs.kinds
+    ]
 
     def case(name: str, *words: object, text: Path = text) -> Case:
         return Case(name, [TOKENBEAM, *words, "--output", OUT, "--json"], text, agrees=False)
@@ -208,7 +157,7 @@ def datasets(inputs: Inputs) -> Tables:
             case(
                 "convert, start-up",
                 "convert",
-                _dataset(small, inputs.folder / "dataset-small"),
+                make_dataset(small, inputs.folder / "dataset-small"),
                 text=small,
             ),
         ],
@@ -216,7 +165,7 @@ def datasets(inputs: Inputs) -> Tables:
     yield (
         "verify",
         [
-            _program("read the shards and take their CRC", text, "read_files", whole),
+            program_case("read the shards and take their CRC", text, "read_files", whole),
             Case("verify", [TOKENBEAM, "verify", whole, "--json"], text),
             Case(
                 "verify, start-up",
@@ -228,7 +177,10 @@ def datasets(inputs: Inputs) -> Tables:
     )
     yield (
         "Random windows",
-        [_program(name, text, "windows", whole, name) for name in ("numpy.memmap", "tokenbeam")],
+        [
+            program_case(name, text, "windows", whole, name)
+            for name in ("numpy.memmap", "tokenbeam")
+        ],
     )
 
 
@@ -238,7 +190,7 @@ def loaders(inputs: Inputs) -> Tables:
     def rows(format: str) -> Path:
         folder = inputs.folder / f"rows-{format}"
         if not (folder / "manifest.json").exists():
-            _dataset(text, folder, "--format", format, "--seq-len", str(ROW))
+            make_dataset(text, folder, "--format", format, "--seq-len", str(ROW))
         return folder
 
     def ours(format: str) -> Case:
@@ -266,8 +218,8 @@ def transforms(inputs: Inputs) -> Tables:
     yield (
         "A collection of strings",
         [
-            _program("Tokenize", sample, "tokenize_strings", GPT2, sample, OUT),
-            _program(
+            program_case("Tokenize", sample, "tokenize_strings", GPT2, sample, OUT),
+            program_case(
                 "beam.Map with AutoTokenizer",
                 sample,
                 "map_auto_tokenizer",
@@ -283,7 +235,7 @@ def transforms(inputs: Inputs) -> Tables:
         [
             tokenize_case("command line", text),
             *(
-                _program(f"transforms, {shape}", text, "write_shards", GPT2, text, shape, OUT)
+                program_case(f"transforms, {shape}", text, "write_shards", GPT2, text, shape, OUT)
                 for shape in ("batches", "records")
             ),
         ],

@@ -10,8 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.cases import GPT2, tokenize_case
 from benchmarks.inputs import MB, ROOT, Inputs, files_of
-from benchmarks.matrix import GPT2, tokenize_case
 from benchmarks.measure import ENVIRONMENT, OUT, TOKENBEAM, compare, run
 
 
