@@ -13,6 +13,7 @@ from transformers import AutoTokenizer
 from tests.servers.hub import TOKEN
 from tests.support import (
     TEXTS,
+    asset,
     build,
     documents,
     jsonl,
@@ -144,8 +145,13 @@ def test_what_is_there_is_not_replaced_or_exposed_unasked(cli, hub, corpus, tmp_
     assert "hf auth login" in cli("publish", tmp_path / "new", "org/other", status=1).err
 
 
-def test_a_replaced_dataset_leaves_no_masks_behind(cli, hub, corpus, tmp_path):
-    write_talks(make_turns(20, 0), tmp_path / "old", train_on="assistant")
+@pytest.mark.parametrize("extra", ["masks", "tokenizer.model"])
+def test_a_replaced_dataset_leaves_no_file_behind(cli, hub, corpus, tmp_path, extra):
+    if extra == "masks":
+        write_talks(make_turns(20, 0), tmp_path / "old", train_on="assistant")
+    else:
+        model = asset("mistral-sentencepiece")
+        cli("tokenize", corpus, "--tokenizer", model, "--output", tmp_path / "old")
     build(corpus, tmp_path / "new")
     cli("publish", tmp_path / "old", "org/set")
     cli("publish", tmp_path / "new", "org/set", "--overwrite")
