@@ -23,7 +23,7 @@ from tokenbeam.tokenizer.encode import as_asked
 from tokenbeam.transforms.batching import as_tokens, ledgers_left_behind
 from tokenbeam.transforms.plumbing.lineage import lineage_of
 from tokenbeam.transforms.plumbing.passes import RunPass, ToDict, combine_all
-from tokenbeam.transforms.plumbing.runners import prepare
+from tokenbeam.transforms.plumbing.runners import prepare, workers_of
 from tokenbeam.transforms.plumbing.shipping import Shipped
 from tokenbeam.writer import output
 from tokenbeam.writer.collect import Summary, collector_for
@@ -188,7 +188,8 @@ class RunJob(beam.PTransform[PCollection[Any], PCollection[Manifest]]):
         if isinstance(job.origin, Blend) and job.origin.weighs_later:
             for step in WEIGH:
                 state |= f"Weigh.{step.name}" >> RunPass(step, shipped, parallel=True)
-        for number, (step, parallel) in enumerate(schedule(job), 1):
+        passes = schedule(job, workers_of(tokens.pipeline))
+        for number, (step, parallel) in enumerate(passes, 1):
             state |= f"{number}.{step.name}" >> RunPass(step, shipped, parallel)
         state.element_type = Manifest
         return state

@@ -27,7 +27,7 @@ class _Options(PipelineOptions):
     """Beam asks for several views at each step of a pipeline, and builds a parser for each."""
 
     @functools.lru_cache(64)  # noqa: B019
-    def view_as(self, cls: Any) -> Any:
+    def view_as(self, cls: Any) -> Any:  # type: ignore[override]
         return super().view_as(cls)
 
 

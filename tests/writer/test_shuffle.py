@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,13 +17,17 @@ from tests.support import (
     documents,
     make_texts,
     manifest_of,
+    pipeline,
     reference,
+    small_tokenizer,
     snapshot,
     token_files,
     write_jsonl,
 )
 from tokenbeam import storage
 from tokenbeam.storage.local import LocalStore
+from tokenbeam.transforms import ReadDocuments, Tokenize, WriteTokenShards
+from tokenbeam.writer.shards import ShardWriter
 
 
 @pytest.mark.parametrize(
@@ -190,3 +195,14 @@ def test_requests_do_not_grow_as_parts_times_shards(tmp_path, monkeypatch):
     build(source, tmp_path / "direct", num_shards=2000)
     assert token_files(tmp_path / "merged") == token_files(tmp_path / "direct")
     assert not storage.walk(str(tmp_path / "merged/.tokenbeam-work"))
+
+
+@pytest.mark.parametrize("workers", [1, 3, 6])
+def test_the_shards_of_one_bucket_are_shared_among_the_workers(corpus, tmp_path, out, workers):
+    build(corpus, tmp_path / "alone", num_shards=6)
+    writers = mock.patch("tokenbeam.writer.finish.ShardWriter", wraps=ShardWriter)
+    with writers as made, pipeline(workers) as p:
+        tokens = p | ReadDocuments(corpus) | Tokenize(small_tokenizer())
+        tokens | WriteTokenShards(out, num_shards=6)
+    assert made.call_count == workers
+    assert token_files(out) == token_files(tmp_path / "alone")

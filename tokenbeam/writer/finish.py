@@ -2,8 +2,10 @@
 
 import bisect
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import groupby, islice, pairwise
+from functools import partial
+from itertools import islice, pairwise
 
 import msgspec
 
@@ -51,8 +53,18 @@ def _segments(job: Job, plan: Plan, split: str) -> list[Segment]:
     ]
 
 
-def _tasks(job: Job, plan: Plan) -> Iterator[Task]:
-    """A task for the segments that start in each bucket."""
+def _split_tasks(segments: list[Segment], buckets: list[Bucket], workers: int) -> Iterator[Task]:
+    """Segments that start in one bucket share a task, unless that would leave workers idle."""
+    starts = [bucket.start for bucket in buckets]
+    groups = defaultdict(list)
+    for number, segment in enumerate(segments):
+        first_bucket = bisect.bisect_right(starts, segment.start) - 1
+        groups[first_bucket, number * workers // len(segments)].append(segment)
+    for (first_bucket, _), group in groups.items():
+        yield group, buckets[first_bucket : bisect.bisect_left(starts, group[-1].stop)]
+
+
+def _tasks(workers: int, job: Job, plan: Plan) -> Iterator[Task]:
     segments = {split: _segments(job, plan, split) for split in plan.cuts}
     names = set(ownership.FIXED)
     for split, found in segments.items():
@@ -62,10 +74,7 @@ def _tasks(job: Job, plan: Plan) -> Iterator[Task]:
     output.claim(job, names)
     monitor.report("write", total=sum(map(stream_length, plan.buckets.values())))
     for split, buckets in plan.buckets.items():
-        starts = [bucket.start for bucket in buckets]
-        for after, run in groupby(segments[split], lambda s: bisect.bisect_right(starts, s.start)):  # noqa: B023
-            group = list(run)
-            yield group, buckets[after - 1 : bisect.bisect_left(starts, group[-1].stop)]
+        yield from _split_tasks(segments[split], buckets, workers)
 
 
 def _kept(job: Job, segment: Segment) -> Written | None:
@@ -188,4 +197,5 @@ def _finish(job: Job, plan: Plan, results: list[list[Written]]) -> Manifest:
     return manifest
 
 
-WRITE: Pass[Job, Plan] = Pass("Write", _tasks, _write, _finish)
+def write_pass(workers: int) -> Pass[Job, Plan]:
+    return Pass("Write", partial(_tasks, workers), _write, _finish)

@@ -7,7 +7,7 @@ from tokenbeam.core.origin import Origin, UnitOrigin
 from tokenbeam.core.passes import Pass
 from tokenbeam.writer import collect, rewrite
 from tokenbeam.writer.cuts import CUT, MEASURE
-from tokenbeam.writer.finish import WRITE
+from tokenbeam.writer.finish import write_pass
 from tokenbeam.writer.job import Job
 from tokenbeam.writer.plan import Plan
 from tokenbeam.writer.sample import FIND_LIMIT, THIN
@@ -35,7 +35,7 @@ def is_large(origin: Origin, folder: str) -> bool:
     return True
 
 
-def schedule(job: Job) -> list[tuple[Pass[Job, Any], bool]]:
+def schedule(job: Job, workers: int) -> list[tuple[Pass[Job, Any], bool]]:
     """Each pass, and whether its tasks are worth spreading over the workers."""
     is_remote, large = not storage.is_local(job.work), is_large(job.origin, job.work)
     passes: list[tuple[Pass[Job, Any], bool]] = []
@@ -52,4 +52,5 @@ def schedule(job: Job) -> list[tuple[Pass[Job, Any], bool]]:
         passes += [(one, large) for one in FIND_LIMIT]
         add_rewrites(THIN)
     add_rewrites(*_merges(job))
-    return [*passes, (MEASURE, large), (CUT, large), (WRITE, True), (TIDY, is_remote)]
+    passes += [(MEASURE, large), (CUT, large)]
+    return [*passes, (write_pass(workers), True), (TIDY, is_remote)]

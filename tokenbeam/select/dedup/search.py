@@ -29,7 +29,7 @@ from tokenbeam.select.dedup.cards import REMOVED, Chunks, card_type, is_held_out
 from tokenbeam.select.dedup.exchange import Exchange
 
 DOCUMENTS_A_TASK = {"exact": 2_000_000, "near": 250_000}
-_FEWEST_TASKS = 32
+_FEWEST_TASKS = 64
 _ROUNDS = 5  # a chain that is still open after these stays whole
 _AT_ONCE = 1 << 16
 _UNDECIDED, _KEPT, _GONE = range(3)
