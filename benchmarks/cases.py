@@ -15,6 +15,7 @@ PEER_PACKAGES = [
     "gigatoken",
     "awkward",
     "tiktoken",
+    "sentencepiece",
     "datatrove[processing]",
     "tokenizers<1",
     "orjson",

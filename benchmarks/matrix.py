@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.cases import GPT2, make_dataset, peer_case, program_case, ranks_file, tokenize_case
@@ -54,6 +55,15 @@ def other_tokenizers(inputs: Inputs) -> Tables:
         ours = [tokenize_case("tokenbeam", one, tokenizer=folder) for one in (sample, text)]
         ours[1].is_slow = True
         yield name, [plain, *ours]
+    folder = assets.ROOT / "mistral-sentencepiece"
+    yield (
+        "A SentencePiece model of Llama 2's kind",
+        [
+            peer_case("sentencepiece", folder / "tokenizer.model", sample, is_slow=True),
+            tokenize_case("tokenbeam", sample, tokenizer=folder),
+            replace(tokenize_case("tokenbeam", text, tokenizer=folder), is_slow=True),
+        ],
+    )
 
 
 def kinds(inputs: Inputs) -> Tables:
@@ -74,11 +84,20 @@ def kinds(inputs: Inputs) -> Tables:
 
 def start(inputs: Inputs) -> Tables:
     text = inputs.sample(MB)
+    dataset = make_dataset(text, inputs.folder / "dataset-small")
+
+    def python(program: str) -> Case:
+        return Case(program, [sys.executable, "-c", program, dataset], text)
+
     yield (
         "A 1 MB file",
         [
-            Case("import apache_beam", [sys.executable, "-c", "import apache_beam"], text),
+            python("import numpy, pyarrow"),
+            python("import sys, tokenbeam; tokenbeam.open(sys.argv[1])"),
+            Case("verify", [TOKENBEAM, "verify", dataset, "--json"], text, agrees=False),
+            python("import apache_beam"),
             tokenize_case("tokenize", text, tokenizer="r50k_base"),
+            peer_case("gigatoken", GPT2 / "tokenizer.json", text),
         ],
     )
 
@@ -100,7 +119,7 @@ def file_types(inputs: Inputs) -> Tables:
     text = inputs.even()
     cases = [tokenize_case("jsonl", text)]
     for extension in SAVERS:
-        options = ["--separator", "<sep>"] * (extension == "txt")
+        options = ["--separator", "<sep>"] if extension == "txt" else []
         cases.append(
             tokenize_case(extension, text, *options, source=inputs.saved_as(extension, text))
         )
@@ -117,6 +136,7 @@ def shapes(inputs: Inputs) -> Tables:
         "Shapes of input",
         [
             tokenize_case("24 files", text),
+            tokenize_case("CSV", text, source=inputs.saved_as("csv", text)),
             tokenize_case("one .gz file", text, source=inputs.one_file(packed)),
             tokenize_case("100,000 files", text, source=inputs.small_files()),
             short,
@@ -125,16 +145,11 @@ def shapes(inputs: Inputs) -> Tables:
 
 
 def formats(inputs: Inputs) -> Tables:
-    text, rows = inputs.even(), ["--seq-len", 2048]
-    yield (
-        "Output formats",
-        [
-            tokenize_case(
-                name, text, "--format", name, *rows * (name in ("parquet", "mds", "litdata"))
-            )
-            for name in FORMATS
-        ],
-    )
+    cases = []
+    for name in FORMATS:
+        rows = ["--seq-len", 2048] if name in ("parquet", "mds", "litdata") else []
+        cases.append(tokenize_case(name, inputs.even(), "--format", name, *rows))
+    yield "Output formats", cases
 
 
 def datasets(inputs: Inputs) -> Tables:
@@ -167,11 +182,6 @@ def datasets(inputs: Inputs) -> Tables:
         [
             program_case("read the shards and take their CRC", text, "read_files", whole),
             Case("verify", [TOKENBEAM, "verify", whole, "--json"], text),
-            Case(
-                "verify, start-up",
-                [TOKENBEAM, "verify", inputs.folder / "dataset-small", "--json"],
-                small,
-            ),
             Case("inspect", [TOKENBEAM, "inspect", whole, "--json"], text),
         ],
     )
@@ -234,9 +244,10 @@ def transforms(inputs: Inputs) -> Tables:
         "The main job in a user's pipeline",
         [
             tokenize_case("command line", text),
+            program_case("tokenbeam.tokenize", text, "call_function", GPT2, text, OUT),
             *(
-                program_case(f"transforms, {shape}", text, "write_shards", GPT2, text, shape, OUT)
-                for shape in ("batches", "records")
+                program_case(f"transforms, {step}", text, "write_shards", GPT2, text, step, OUT)
+                for step in ("alone", "FilterDocuments", "ToRecords")
             ),
         ],
     )
@@ -263,6 +274,7 @@ def selection_peers(inputs: Inputs) -> Tables:
     """The peers get samples, and the table's relative times are for each byte."""
     items, script = inputs.test_items(), Path(__file__).with_name("selection_peers.py")
     packages = ["datatrove[processing]", "tokenizers<1", "orjson", "marin-dupekit", "pyarrow"]
+    packages.append("spacy")  # with which datatrove finds words by default
     python = environment_from_pypi(ROOT.with_name("bench-envs") / "selection", packages)
 
     def peer(name: str, function: str, size: int) -> Case:
@@ -270,15 +282,17 @@ def selection_peers(inputs: Inputs) -> Tables:
         words = [python, script, function, GPT2 / "tokenizer.json", text, items, OUT]
         return Case(name, words, text, is_slow=True, agrees=False)
 
-    start = peer("datatrove, start-up", "datatrove", MB)
-    run(start.command)  # makes its index of the items, which is then not timed
+    datatrove = []
+    for function, size in (("datatrove", 15 * MB), ("datatrove_at_spaces", 30 * MB)):
+        start = peer(f"{function}, start-up", function, MB)
+        run(start.command)  # makes its index of the items, which is then not timed
+        datatrove += [peer(function, function, size), start]
     options = ["--where", "length(text) > 200", "--dedup", "near", "--decontaminate", items]
     yield (
         "Every step, beside the peers",
         [
             tokenize_case("tokenbeam", inputs.even(), *options),
-            peer("datatrove", "datatrove", 30 * MB),
-            start,
+            *datatrove,
             peer("marin-dupekit, signatures alone", "dupekit", 100 * MB),
         ],
     )

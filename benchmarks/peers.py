@@ -89,6 +89,18 @@ def tokenizers(name: str, paths: list[Path], out: Path) -> int:
     return total
 
 
+def sentencepiece(name: str, paths: list[Path], out: Path) -> int:
+    from sentencepiece import SentencePieceProcessor
+
+    processor, texts, total = SentencePieceProcessor(name), chain(*map(texts_in, paths)), 0
+    with (out / "tokens.bin").open("wb") as file:
+        while batch := list(islice(texts, 1000)):
+            for found in processor.encode(batch, add_eos=True, num_threads=CORES):
+                total += len(ids := np.array(found, _dtype(processor.vocab_size())))
+                file.write(ids)
+    return total
+
+
 def datatrove_tokens(first_steps: list[Any], name: str, out: Path) -> int:
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.tokens import DocumentTokenizer, DocumentTokenizerMerger

@@ -51,10 +51,10 @@ def _texts(path: Path) -> Iterator[str]:
 
 def _pipeline() -> Any:
     import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions
 
-    options = PipelineOptions([f"--direct_num_workers={CORES}", "--no_save_main_session"])
-    return beam.Pipeline("FnApiRunner", options)
+    from tokenbeam.transforms import LocalRunner
+
+    return beam.Pipeline(LocalRunner())
 
 
 def _over_strings(source: str, folder: str, count: Callable[[Any], Any]) -> Result:
@@ -97,18 +97,27 @@ def map_auto_tokenizer(tokenizer: str, source: str, out: str) -> Result:
     )
 
 
-def write_shards(tokenizer: str, source: str, shape: str, out: str) -> Result:
-    """The main job in a user's pipeline, in `batches` or with a filter on single `records`."""
+def write_shards(tokenizer: str, source: str, step: str, out: str) -> Result:
+    """The main job in a user's pipeline, with a step of `FilterDocuments`, `ToRecords` or none."""
     import apache_beam as beam
 
-    from tokenbeam.transforms import ReadDocuments, Tokenize, ToRecords, WriteTokenShards
+    from tokenbeam import transforms
 
     with _pipeline() as pipeline:
-        documents = pipeline | ReadDocuments(source)
-        if shape == "records":
-            documents = documents | ToRecords() | beam.Filter(lambda record: record["text"])
-        documents | Tokenize(tokenizer) | WriteTokenShards(out)
+        documents = pipeline | transforms.ReadDocuments(source)
+        if step == "FilterDocuments":
+            documents |= transforms.FilterDocuments(lambda record: record["text"])
+        if step == "ToRecords":
+            documents |= transforms.ToRecords() | beam.Filter(lambda record: record["text"])
+        documents | transforms.Tokenize(tokenizer) | transforms.WriteTokenShards(out)
     return dict(json.loads(Path(out, "manifest.json").read_text()))
+
+
+def call_function(tokenizer: str, source: str, out: str) -> Result:
+    import tokenbeam
+
+    manifest = tokenbeam.tokenize(source, out, tokenizer=tokenizer, quiet=True)
+    return {"tokens": manifest.splits["train"].tokens}
 
 
 def read_files(folder: str) -> Result:

@@ -15,7 +15,7 @@ from peers import CORES, datatrove_tokens, texts_in
 
 
 def _words() -> Any:
-    """Splits at spaces. datatrove's default, spaCy, is far slower."""
+    """Splits at spaces, which is far quicker than datatrove's default, spaCy."""
     from datatrove.utils.word_tokenizers import WordTokenizer
 
     class Words(WordTokenizer):
@@ -31,22 +31,24 @@ def _words() -> Any:
     return Words()
 
 
-def _index_items(items: Path, folder: Path) -> None:
+def _index_items(items: Path, folder: Path, language: Any) -> None:
     """As `NGramsDecontIndexer`, which needs lighteval and its downloads."""
     from datatrove.pipeline.decont import NGramsDecontFilter
     from datatrove.utils.text import ngrams, simplify_text
 
-    step = NGramsDecontFilter(str(folder), language=_words())
+    step = NGramsDecontFilter(str(folder), language=language)
     hashes = {
         step.hash_func(" ".join(ngram))
         for text in texts_in(items)
-        for ngram in ngrams(simplify_text(text).split(), step.config.n_grams)
+        for ngram in ngrams(step.tokenizer.word_tokenize(simplify_text(text)), step.config.n_grams)
     }
     folder.mkdir(exist_ok=True)
     np.array(list(hashes), step.config.hash_config.np_descr).tofile(folder / "test.index.hashes")
 
 
-def datatrove(tokenizer: str, source: Path, items: Path, out: Path) -> dict[str, int]:
+def datatrove(
+    tokenizer: str, source: Path, items: Path, out: Path, language: Any = "en"
+) -> dict[str, int]:
     """Filters, removes near duplicates, decontaminates, tokenizes and shuffles."""
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.decont import NGramsDecontFilter
@@ -55,20 +57,25 @@ def datatrove(tokenizer: str, source: Path, items: Path, out: Path) -> dict[str,
     from datatrove.pipeline.readers import JsonlReader
 
     # The index is made once for all runs, since its cost would not grow with the corpus.
-    if not (index := items.parent.with_name(f"{items.parent.name}-datatrove")).exists():
-        _index_items(items, index)
+    index = items.parent.with_name(f"{items.parent.name}-datatrove-{type(language).__name__}")
+    if not index.exists():
+        _index_items(items, index, language)
     read = [JsonlReader(str(source)), LambdaFilter(lambda document: len(document.text) > 200)]
     signatures, buckets, removed = (f"{out}/{name}" for name in ("signed", "buckets", "removed"))
     stages = [
-        ([*read, minhash.MinhashDedupSignature(signatures, language=_words())], CORES),
+        ([*read, minhash.MinhashDedupSignature(signatures, language=language)], CORES),
         ([minhash.MinhashDedupBuckets(signatures, buckets)], minhash.MinhashConfig().num_buckets),
         ([minhash.MinhashDedupCluster(buckets, removed)], 1),
     ]
     for n, (steps, tasks) in enumerate(stages):
         workers, logs = min(tasks, CORES), f"{out}/stage{n}"
         LocalPipelineExecutor(steps, tasks=tasks, workers=workers, logging_dir=logs).run()
-    clean = [minhash.MinhashDedupFilter(removed), NGramsDecontFilter(str(index), language=_words())]
+    clean = [minhash.MinhashDedupFilter(removed), NGramsDecontFilter(str(index), language=language)]
     return {"tokens": datatrove_tokens([*read, *clean], tokenizer, out)}
+
+
+def datatrove_at_spaces(tokenizer: str, source: Path, items: Path, out: Path) -> dict[str, int]:
+    return datatrove(tokenizer, source, items, out, _words())
 
 
 def _dupekit_file(path: Path) -> int:

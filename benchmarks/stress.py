@@ -86,10 +86,10 @@ def tenfold(inputs: Inputs) -> None:
 def duplicates(inputs: Inputs, count: int = 1_000_000) -> None:
     """With --dedup near, neither ten times the documents nor copies of one page may cost more.
 
-    A task holds a 32nd of the documents until it has 250,000, so memory may rise a little.
+    Parts and tasks grow until they reach their fixed sizes, so memory may rise a little.
     """
     pages = {
-        f"{count // 10:,} different pages": inputs.pages(count // 10, count // 10),
+        f"{count * 10:,} different pages": inputs.pages(count * 10, count * 10),
         f"{count:,} different pages": inputs.pages(count, count),
         f"{count:,} copies of one page": inputs.pages(count, 1),
     }
@@ -99,8 +99,8 @@ def duplicates(inputs: Inputs, count: int = 1_000_000) -> None:
             one := run(tokenize_case(name, text, "--dedup", "near").command, watch_memory=True)
         )
         print(f"{name}: {one.cpu_seconds:.1f} s of CPU, {one.memory / 1e9:.2f} GB", flush=True)
-    few, different, copies = runs
-    if different.memory > 1.5 * few.memory:
+    many, different, copies = runs
+    if many.memory > 1.5 * different.memory:
         sys.exit("Memory grew with the number of documents.")
     if copies.cpu_seconds > 1.1 * different.cpu_seconds or copies.memory > 1.1 * different.memory:
         sys.exit("Copies cost more than different pages.")
