@@ -16,7 +16,7 @@ from tokenbeam.tokenizer.frozen import FrozenTokenizer
 
 # A rank's bits, from the top: whether the document is for training, its source, and its row.
 _TRAIN, _ROW_BITS = 1 << 63, 39
-_SIGNED_AT_ONCE = 1 << 18  # tokens
+_SIGNED_AT_ONCE = 1 << 20  # tokens
 
 # A removed document by its number in its chunk, and its partner by its rank.
 REMOVED = np.dtype([("number", "<u4"), ("partner", "<u8"), ("score", "<f4"), ("is_exact", "?")])

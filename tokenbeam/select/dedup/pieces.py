@@ -23,13 +23,16 @@ _HAS_LETTER = re.compile(_LETTER).search
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>").fullmatch
 
 
+# One look-up gives all three. `size` is in bytes, and `opens` says whether the piece begins a word:
+# 0 never, 1 unless it follows a letter, 2 always.
+SHAPE = np.dtype([("size", "u2"), ("opens", "u1"), ("ends_in_letter", "u1")])
+
+
 class Pieces(msgspec.Struct):
     """Arrays by id. The hash of two pieces joined is `hash[a] + BASE ** size[a] * hash[b]`."""
 
     hash: Array  # a polynomial in `BASE` of the piece's bytes
-    size: Array  # in bytes
-    opens: Array  # it begins a word: 0 never, 1 unless it follows a letter, 2 always
-    ends_in_letter: Array
+    shape: Array  # of `SHAPE`
 
 
 class _Model(msgspec.Struct):
@@ -88,9 +91,7 @@ def pieces_of(tokenizer: FrozenTokenizer) -> Pieces:
     powers = BASE ** np.arange(bare.lengths.max() + 1, dtype=np.uint64)
     sums = np.zeros(len(bare.values) + 1, np.uint64)
     np.cumsum(scramble(bare.values) * powers[places], out=sums[1:])
-    return Pieces(
-        hash=np.diff(sums[bare.bounds]),
-        size=bare.lengths,
-        opens=np.array([_opens(text) for text in texts], np.uint8),
-        ends_in_letter=np.array([bool(_IS_LETTER(text[-1:])) for text in texts], np.uint8),
-    )
+    shape = np.empty(len(texts), SHAPE)
+    shape["size"], shape["opens"] = bare.lengths, [_opens(text) for text in texts]
+    shape["ends_in_letter"] = [bool(_IS_LETTER(text[-1:])) for text in texts]
+    return Pieces(hash=np.diff(sums[bare.bounds]), shape=shape)

@@ -44,10 +44,10 @@ def _powers(base: np.uint64, exponents: Array) -> Array:
     )
 
 
-def _word_starts(ids: Array, bounds: Array, offsets: Array, pieces: Pieces) -> Array:
+def _word_starts(ids: Array, shapes: Array, bounds: Array, offsets: Array, pieces: Pieces) -> Array:
     """The token at which each word starts, and then the end."""
     is_start = np.ones(len(ids) + 1, bool)
-    np.greater(pieces.opens.take(ids[1:]), pieces.ends_in_letter.take(ids[:-1]), out=is_start[1:-1])
+    np.greater(shapes["opens"][1:], shapes["ends_in_letter"][:-1], out=is_start[1:-1])
     is_start[bounds] = True
     starts = np.flatnonzero(is_start)
     long = np.flatnonzero(np.diff(offsets.take(starts)) > _LONGEST_WORD)
@@ -63,8 +63,9 @@ def _word_starts(ids: Array, bounds: Array, offsets: Array, pieces: Pieces) -> A
 
 def shingles_of(documents: Ragged, pieces: Pieces) -> Shingles:
     ids = documents.values.astype(np.intp)
-    offsets = bounds_of(pieces.size.take(ids))
-    starts = _word_starts(ids, documents.bounds, offsets, pieces)
+    shapes = pieces.shape.take(ids)
+    offsets = bounds_of(shapes["size"])
+    starts = _word_starts(ids, shapes, documents.bounds, offsets, pieces)
     bounds, word_offsets = np.searchsorted(starts, documents.bounds), offsets.take(starts)
 
     # A stretch's hash is a difference of two running sums, divided by the power at its start.
