@@ -83,19 +83,21 @@ class Chunks(msgspec.Struct, kw_only=True):
 
     def removals(self, provenance: Array, removed: Array) -> list[Removal]:
         """For the removed documents, whose provenance this is, the lines of the dataset's list."""
-        found = []
-        places = provenance[["unit", "source", "row"]].tolist()
-        for (unit, source, row), (_, rank, score, is_exact) in zip(places, removed.tolist()):
-            number, partner_row = divmod(rank % _TRAIN, 1 << _ROW_BITS)
-            partner = self.sources[number]
-            removal = Removal(
+        numbers, rows = np.divmod(removed["partner"] % np.uint64(_TRAIN), np.uint64(1 << _ROW_BITS))
+        partners = [self.sources[number] for number in numbers.tolist()]
+        columns = [provenance["unit"], provenance["source"], provenance["row"], rows]
+        columns += [removed["score"].astype(float).round(3), removed["is_exact"]]
+        return [
+            Removal(
                 unit=unit,
                 source=source,
                 row=row,
                 reason="duplicate" if is_exact else "near_duplicate",
                 partner_file=partner.name,
                 partner_row=partner_row if partner.size else 0,
-                score=round(score, 3),
+                score=score,
             )
-            found.append(removal)
-        return found
+            for partner, unit, source, row, partner_row, score, is_exact in zip(
+                partners, *(column.tolist() for column in columns)
+            )
+        ]

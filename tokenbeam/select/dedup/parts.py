@@ -60,7 +60,8 @@ class PartChunks(Chunks, kw_only=True):
         is_exact: Array = removed["is_exact"]
         ledger = Ledger.of_loss("duplicate", table["source"][is_exact])
         ledger += Ledger.of_loss("near_duplicate", table["source"][np.logical_not(is_exact)])
-        listing = write_list(self.job, self.removals(table, removed))
+        order = np.lexsort((table["row"], table["source"]))  # which speeds up the final sort
+        listing = write_list(self.job, self.removals(table[order], removed[order]))
         return drop_entries(self.job, chunk, removed["number"], entries), ledger, [listing]
 
     def without_removed(self, whole: Plan, results: Sequence[Result]) -> Plan:
