@@ -23,8 +23,8 @@ def task_counts(source: Any, **options: Any) -> dict[str, int]:
     def counting(pool: Pool, stage: bytes, bundles: list[Any], read_state: Any) -> Any:
         if found := _SPREAD_STEP.search(stage):
             name = (found[1] or found[2]).decode().rpartition(".")[2]
-            # The stage after it names the step too, as its input.
-            counts.setdefault(name, len(bundles) - 1 if found[1] else len(bundles))
+            tasks = len(bundles) - 1 if found[1] else len(bundles)
+            counts[name] = max(tasks, counts.get(name, 0))  # the stages beside it name it too
         return run(pool, stage, bundles, read_state)
 
     shutil.rmtree(OUT, ignore_errors=True)
