@@ -16,7 +16,7 @@ from tokenbeam.corpus.conversations import text_of
 from tokenbeam.corpus.filetypes.scan import CHAT_ADVICE, FILTERED, Bad, Records, too_large
 from tokenbeam.corpus.ids import LONG_ID, long_ids
 
-BATCH = 1 << 20  # bytes: enough that each step's tables are in the processor's cache for most of it
+BATCH = 1 << 20  # bytes. With fewer, steps push each other's tables out of the processor's cache.
 
 
 def repaired(text: str) -> str:
