@@ -159,6 +159,16 @@ def test_a_replaced_dataset_leaves_no_file_behind(cli, hub, corpus, tmp_path, ex
     assert set(hub.repos["org/set"].files) == set(hub.repos["org/fresh"].files)
 
 
+def test_a_replaced_datasets_manifest_goes_before_any_upload(cli, hub, corpus, tmp_path):
+    build(corpus, tmp_path / "old")
+    build(corpus, tmp_path / "new", seed=1)
+    cli("publish", tmp_path / "old", "org/set")
+    (tmp_path / "new/shard_train_000000.npy").unlink()  # so that the upload stops
+    cli("publish", tmp_path / "new", "org/set", "--overwrite", status=1)
+    assert "shard_train_000000.npy" not in hub.repos["org/set"].files
+    assert "manifest.json" not in hub.repos["org/set"].files
+
+
 def test_damage_is_not_published(cli, hub, corpus, out):
     build(corpus, out)
     data = bytearray((out / "shard_train_000000.npy").read_bytes())

@@ -85,7 +85,8 @@ def _take_over(repo: Repository, manifest: Manifest, overwrite: bool) -> None:
             f"{repo.name} already holds other files: {listed(sorted(repo.files), 5)}. Pass "
             "--overwrite to replace that dataset."
         )
-    old = {path for path in repo.files if path in ownership.FIXED or "-remainder." in path}
+    fixed = {MANIFEST, *ownership.FIXED}
+    old = {path for path in repo.files if path in fixed or "-remainder." in path}
     old |= {path for path in repo.files if path.startswith("index/") and path.endswith(".mask")}
     for format in FORMATS:
         old |= ownership.claimed_by_trainer(format, repo.files)
