@@ -12,7 +12,7 @@ from tokenbeam import storage
 from tokenbeam.core import monitor
 from tokenbeam.core.hashing import fingerprint, salted, scramble
 from tokenbeam.core.passes import Pass
-from tokenbeam.core.ragged import Array
+from tokenbeam.core.ragged import Array, starts_run
 from tokenbeam.writer.buckets import Bucket, LoadedBucket, depth_for, key_buckets, split_buckets
 from tokenbeam.writer.collect import ROW_BITS
 from tokenbeam.writer.job import Job
@@ -101,8 +101,7 @@ def _rekey(job: Job, bucket: Bucket) -> Part | None:
     contents.keep(key_order(contents.entries))  # copies now go by their true rows
 
     keys, content = contents.entries["key"], contents.entries["content"]
-    is_first = np.ones(len(keys), bool)
-    is_first[1:] = (keys[1:] != keys[:-1]) | (content[1:] != content[:-1])
+    is_first = starts_run(keys) | starts_run(content)
     numbers = np.arange(len(keys))
     copies = numbers - np.maximum.accumulate(np.where(is_first, numbers, 0))
     contents.entries["key"] = salted(keys ^ scramble(copies), job.layout.seed)
